@@ -1,0 +1,106 @@
+"""`$f(...)`: the arguments of a call from MLIR, as Python objects."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from imlir.building.definitions import Slot
+from imlir.building.insertion import Handle
+from imlir.errors import Error, Note
+from imlir.syntax.tokens import Token, closer, covering, spell, split_commas, unquoted
+
+_NOTES_SHOWN = 6
+_WORDS = {"true": True, "false": False}
+
+
+class Arguments:
+    def __init__(
+        self,
+        value: Callable[[Token], Handle],
+        type_or_attribute: Callable[[str], object],
+        call: Callable[[Sequence[Token]], object],
+    ) -> None:
+        self._value = value
+        self._type_or_attribute = type_or_attribute
+        self._call = call
+
+    def read(self, call: Sequence[Token]) -> tuple[list[object], dict[str, object]]:
+        """For the tokens `$f ( ... )`."""
+        end = closer(call, 1)
+        if end != len(call) - 1:
+            place = call[end + 1].span if end < len(call) else call[1].span
+            raise Error(f"expected the statement to end with the `)` of `{call[0].text}`", place)
+        positional, keywords = [], {}
+        for argument in filter(None, split_commas(call[2:-1])):
+            if len(argument) > 2 and argument[0].kind == "word" and argument[1].text == "=":
+                keywords[argument[0].text] = self._one(argument[2:])
+            else:
+                positional.append(self._one(argument))
+        return positional, keywords
+
+    def _one(self, tokens: Sequence[Token]) -> Any:
+        first = tokens[0]
+        if first.kind == "call":
+            return self._call(tokens)
+        if len(tokens) == 1 and first.kind in ("value", "object", "string"):
+            return (
+                self._value(first)
+                if first.kind == "value"
+                else first.held
+                if first.kind == "object"
+                else unquoted(first.text)
+            )
+        if first.text == "[" and closer(tokens, 0) == len(tokens) - 1:
+            return [self._one(item) for item in split_commas(tokens[1:-1]) if item]
+        text = spell(tokens)
+        try:
+            return _WORDS[text] if text in _WORDS else ast.literal_eval(text)
+        except (SyntaxError, ValueError):
+            pass
+        try:
+            return self._type_or_attribute(text)
+        except Error:
+            fix = f"write `${text}` for a Python variable" if text.isidentifier() else None
+            raise Error(f"`{text}` is not a value, type, attribute or literal", covering(tokens), help=fix) from None
+
+
+def returned_slots(returned: object, call: Token) -> list[Slot]:
+    items = [] if returned is None else list(returned) if isinstance(returned, tuple | list) else [returned]
+    for item in items:
+        if not isinstance(item, Handle):
+            raise Error(f"`{call.text}` returned a Python `{type(item).__name__}`, not a value", call.span)
+    return [item._slot for item in items]
+
+
+@contextmanager
+def reporting(call: Token) -> Iterator[None]:
+    """Add the call site to whatever an intrinsic raises."""
+    try:
+        yield
+    except Error as error:
+        said = error.diagnostic
+        if said.span is None:
+            error.diagnostic = replace(said, span=call.span)
+        elif said.span != call.span and len(said.notes) < _NOTES_SHOWN:
+            error.diagnostic = replace(said, notes=(*said.notes, Note(f"in this use of `{call.text}`", call.span)))
+        raise
+    except Exception as error:
+        if len(getattr(error, "__notes__", ())) < _NOTES_SHOWN:
+            error.add_note(str(Error(f"in this use of `{call.text}`", call.span)).removeprefix("error: "))
+        raise
+
+
+def parameter_count(function: Callable[..., object]) -> int:
+    parameters = inspect.signature(function).parameters.values()
+    return sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
+
+
+def parameter_names(function: Callable[..., object], count: int) -> list[str]:
+    """Names for the values that `function` is called with."""
+    names = [name if name.isascii() else "arg" for name in inspect.signature(function).parameters]
+    return [*names, *["arg"] * count][:count]

@@ -1,0 +1,81 @@
+"""In the worker: IR as users read it, with the names that they chose."""
+
+from __future__ import annotations
+
+import io
+import re
+from typing import Any
+
+from imlir.building.constants import SHOWN_ELEMENTS
+from imlir.building.definitions import NAME_JOINER
+from imlir.syntax.tokens import STRING
+from imlir.worker import workspace
+
+_VALUE = re.compile(rf"{STRING}|%([\w.$-]+)(?:([:#])(\d+))?")
+
+
+def print_module(source: str | bytes, generic: bool = False, elide: bool = False) -> str:
+    return text_of(workspace.load(source), generic, elide)
+
+
+def text_of(module: Any, generic: bool = False, elide: bool = False) -> str:
+    limit = SHOWN_ELEMENTS if elide else None
+    text = module.operation.get_asm(
+        use_name_loc_as_prefix=True, print_generic_op_form=generic, large_elements_limit=limit, assume_verified=True
+    )
+    if NAME_JOINER not in text:
+        return text
+    return "".join(map(_with_names_apart, re.split(r'(?m)^(?= *"?\w+\.func\b)', text)))
+
+
+def to_bytecode(source: str | bytes) -> bytes:
+    return bytecode_of(workspace.load(source))
+
+
+def bytecode_of(module: Any) -> bytes:
+    buffer = io.BytesIO()
+    module.operation.write_bytecode(buffer)
+    return buffer.getvalue()
+
+
+def _with_names_apart(function: str) -> str:
+    """Turn `%a$$b:2` back into `%a, %b`."""
+    taken = {match[1] for match in _VALUE.finditer(function)}
+    chosen: dict[tuple[str, int], str] = {}
+    singles: dict[str, int] = {}
+
+    def name(joined: str, number: int, hint: int) -> str:
+        if (joined, number) not in chosen:
+            # The printer's suffix for a name used twice lands on the last part.
+            parts = (
+                re.sub(r"_\d+$", "", joined).split(NAME_JOINER)
+                if _repeats(joined, taken)
+                else joined.split(NAME_JOINER)
+            )
+            wanted = parts[min(hint, len(parts) - 1)]
+            wanted = f"_{wanted}" if wanted[:1].isdigit() or not wanted else wanted
+            free = next(n for n in (wanted, *(f"{wanted}_{k}" for k in range(len(taken) + 1))) if n not in taken)
+            taken.add(free)
+            chosen[joined, number] = free
+        return "%" + chosen[joined, number]
+
+    def replace(match: re.Match[str]) -> str:
+        joined, mark, number = match.groups()
+        if not joined or NAME_JOINER not in joined:
+            return match[0]
+        if mark == ":":
+            return ", ".join(name(joined, at, at) for at in range(int(number)))
+        if mark == "#":
+            return name(joined, int(number), int(number))
+        # An op that names its own results has them printed one by one, each with the whole label.
+        stem = re.sub(r"_\d+$", "", joined)
+        if (joined, 0) not in chosen:
+            singles[stem] = singles.get(stem, -1) + 1
+        return name(joined, 0, singles[stem] % (stem.count(NAME_JOINER) + 1))
+
+    return _VALUE.sub(replace, function)
+
+
+def _repeats(joined: str, taken: set[str]) -> bool:
+    stem = re.sub(r"_\d+$", "", joined)
+    return stem != joined and stem in taken

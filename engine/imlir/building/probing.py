@@ -1,0 +1,93 @@
+"""Ask MLIR's parser about one statement, out of its context and without verifying it."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from imlir.bindings import ir
+from imlir.building import parsing
+from imlir.building.definitions import Slot
+from imlir.errors import Crash
+from imlir.syntax import generic
+from imlir.syntax.generic import GenericOp
+from imlir.syntax.tokens import Token
+from imlir.worker import workspace
+from imlir.worker.process import Worker
+
+_REMEMBERED = 4096
+_STUB_REGION = "{ builtin.unrealized_conversion_cast to none }"
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The op that the parser made, or else why it made none."""
+
+    op: GenericOp | None
+    complaint: str = ""
+    culprit: str = ""
+    """The text that the complaint points at."""
+    operands: tuple[Slot, ...] = ()
+
+
+class Prober:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._parse = functools.lru_cache(_REMEMBERED)(self._parse_in_worker)
+        self.type = functools.lru_cache(_REMEMBERED)(self._canonical_type)
+
+    def probe(self, tokens: Sequence[Token], region: tuple[int, str] | None = None) -> Probe:
+        """Parse an op whose values are resolved. Its regions are stubs, but for the one whose index and text is given."""
+        slots: dict[Slot, str] = {}
+        parts = []
+        for token in tokens:
+            text = token.text
+            if token.kind == "region":
+                text = region[1] if region and region[0] == int(text) else _STUB_REGION
+            elif isinstance(token.held, Slot):
+                # Named by position, so that statements which differ only in their names share an answer.
+                text = slots.setdefault(token.held, f"%_{len(slots)}")
+            parts.append(" " + text if token.space else text)
+        arguments = ", ".join(f"{name}: {slot.type}" for slot, name in slots.items())
+        blocks = " ".join(f"{label}:" for label in dict.fromkeys(t.text for t in tokens if t.kind == "label"))
+        answer = self._parse(f"func.func @probe({arguments}) {{{''.join(parts)} {blocks} }}")
+        if answer.op is None:
+            return answer
+        by_position = list(slots)
+        return replace(
+            answer, operands=tuple(by_position[int(name.removeprefix("%arg"))] for name in answer.op.operands)
+        )
+
+    def argument_type(self, tokens: Sequence[Token], region: int, name: str) -> str | None:
+        """The type of a region's argument that the op's own syntax declares: misused, the parser tells it."""
+        misuse = f"{{ builtin.unrealized_conversion_cast {name} : none to none }}"
+        told = re.search(r"prior uses: 'none' vs '(.*)'$", self.probe(tokens, (region, misuse)).complaint)
+        return told[1] if told else None
+
+    def _parse_in_worker(self, function: str) -> Probe:
+        try:
+            return self._worker.call("parsing", _parse_unverified, function)
+        except Crash:
+            return Probe(None, "crash")
+
+    def _canonical_type(self, text: str) -> str:
+        return self._worker.call(f"parsing the type `{text[:80]}`", parsing.canonical_type, text)
+
+
+def _parse_unverified(function: str) -> Probe:
+    # The bindings always verify. A wrapper that fails first stops that, and the error's note prints all inside it.
+    text = f'"func.func"() ({{ {function} }}) : () -> ()'.replace("\n", " ").encode(errors="replace")
+    try:
+        workspace.parse(text.decode())
+    except ir.MLIRError as error:
+        first = error.error_diagnostics[0]
+        place = workspace.span_of(first.location)
+        column = place.column if place else 0
+        if column != 1 or not first.notes:
+            return Probe(None, first.message, text[column - 1 :][:40].decode(errors="replace"))
+        (probe,) = generic.children(first.notes[0].message.partition("\n")[2])
+        ops = list(generic.children(probe))
+        return Probe(generic.read_op(ops[0])) if len(ops) == 1 else Probe(None, "not one op")
+    return Probe(None, "not one op")

@@ -1,0 +1,158 @@
+"""The parts of a session, wired together. `Session` is the public face of this."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from imlir.building import linking
+from imlir.building.builder import Builder
+from imlir.building.definitions import SESSION_FUNCTION, Slot, Symbol
+from imlir.building.store import Store, Unit
+from imlir.errors import Error
+from imlir.lowering.toolbox import Toolbox
+from imlir.running import calling
+from imlir.running.evaluation import Evaluator
+from imlir.running.runner import Callee, Runner
+from imlir.settings import Settings
+from imlir.sources import Sources
+from imlir.syntax.types import function_type
+from imlir.worker.process import Worker
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The IR that a TARGET stands for."""
+
+    text: str
+    symbols: Sequence[Symbol]
+    entry: str | None = None
+    type: str | None = None
+    """The entry's."""
+
+
+class Core:
+    active: ClassVar[list[Core]] = []
+    """The sessions that are running a cell or are inside their `with`, innermost last."""
+    newest: ClassVar[Callable[[], Core | None]] = lambda: None
+
+    def __init__(self, wrap: Callable[[Core, Slot], Any]) -> None:
+        self.sources = Sources()
+        self.settings = Settings()
+        self.worker = Worker(self.sources.quoted)
+        self.toolbox = Toolbox(self.worker)
+        self.runner = Runner(self.worker, self.toolbox, self.settings)
+        self.wrap: Callable[[Slot], Any] = lambda slot: wrap(self, slot)
+        self._start_afresh()
+        self.worker.start()
+        Core.newest = weakref.ref(self)
+
+    def _start_afresh(self) -> None:
+        self.store = Store()
+        self.builder = Builder(self.store, self.worker, self.settings, self.wrap)
+        self.evaluator = Evaluator(self.store, self.runner)
+        self._callees: dict[str, Callee] = {}
+        self._callees_version = 0
+
+    @classmethod
+    def current(cls) -> Core:
+        core = cls.active[-1] if cls.active else cls.newest()
+        if core is None:
+            raise Error("there is no session to build in", help="create one with `imlir.Session()`")
+        return core
+
+    def reset(self) -> None:
+        self.require_idle("reset")
+        rules = self.builder.inference.user_rules
+        self._start_afresh()
+        self.builder.inference.user_rules = rules
+
+    def require_idle(self, verb: str) -> None:
+        if self.store.in_transaction:
+            raise Error(f"cannot {verb} while ops are being built")
+
+    @contextmanager
+    def building(self) -> Iterator[Unit]:
+        """One unit. Its effects are left for `finish`."""
+        Core.active.append(self)
+        try:
+            with self.quoting(), self.store.transaction() as unit:
+                yield unit
+        finally:
+            Core.active.pop()
+
+    def finish(self) -> None:
+        """Run the effects of what has been built, unless that is part of a unit still open."""
+        if not self.store.in_transaction:
+            with self.quoting():
+                self.evaluator.run_effects()
+
+    @contextmanager
+    def quoting(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            error.diagnostic = error.diagnostic.map_spans(self.sources.quoted)
+            raise
+
+    def data(self, slot: Slot) -> Any:
+        with self.quoting():
+            return self.evaluator.data(slot)
+
+    def callee(self, reference: str) -> Callee:
+        if self._callees_version != self.store.symbols_version:
+            self._callees, self._callees_version = {}, self.store.symbols_version
+        if reference not in self._callees:
+            *modules, function = self.builder.admission.find_path(reference)
+            self._callees[reference] = calling.callee_of(
+                modules[-1].members if modules else self.store.symbols, function
+            )
+        return self._callees[reference]
+
+    def call(self, callee: Callee, arguments: Sequence[object], backend: str | None) -> list[Any]:
+        with self.quoting():
+            self.evaluator.run_effects()
+            return calling.call(self.runner, callee, arguments, backend, self.evaluator.data)
+
+    def select(self, target: str | Slot | None, *, elide: bool = False, with_scripts: bool = True) -> Selection:
+        store = self.store
+        if isinstance(target, str) and target == f"@{SESSION_FUNCTION}":
+            symbols = linking.closure(store.symbols, linking.references_of(store.ops))
+            return self._selection(symbols, linking.session_function(store, elide=elide))
+        if isinstance(target, str) and target.startswith("@"):
+            *modules, symbol = self.builder.admission.find_path(target)
+            symbols = linking.closure(modules[-1].members if modules else store.symbols, [symbol.name])
+            is_function = symbol.op_name in ("func.func", "llvm.func")
+            return self._selection(symbols, "", symbol.name if is_function else None, symbol.type)
+        if target is None:
+            symbols = [s for s in store.symbols.values() if with_scripts or not _is_transform_script(s)]
+            return self._selection(symbols, linking.session_function(store, elide=elide))
+        results = self.named(target) if isinstance(target, str) else (target,)
+        if not all(slot.owner is store for slot in results):
+            raise Error(f"{results[0]} is not a value of this session")
+        inputs, ops = linking.dependencies(store, results)
+        text = linking.function(SESSION_FUNCTION, inputs, ops, results, elide=elide)
+        type_ = function_type((str(slot.type) for slot in inputs), (str(slot.type) for slot in results))
+        return self._selection(
+            linking.closure(store.symbols, linking.references_of(ops)), text, SESSION_FUNCTION, type_
+        )
+
+    def _selection(
+        self, symbols: Sequence[Symbol], text: str, entry: str | None = None, type_: str | None = None
+    ) -> Selection:
+        return Selection(
+            linking.module([*(symbol.text for symbol in symbols), text], self.store.module), symbols, entry, type_
+        )
+
+    def named(self, name: str) -> tuple[Slot, ...]:
+        """All the results that `%r` names, or the one that `%r#1` does."""
+        slot = self.builder.scope.require(name)
+        return (slot,) if "#" in name else self.store.names[name.removeprefix("%")]
+
+
+def _is_transform_script(symbol: Symbol) -> bool:
+    members = symbol.members.values()
+    return symbol.op_name.startswith("transform.") or (bool(members) and all(map(_is_transform_script, members)))

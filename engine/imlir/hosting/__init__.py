@@ -1,0 +1,1 @@
+"""A session inside IPython: all that the terminal, the kernel and `%%mlir` have in common."""

@@ -1,0 +1,124 @@
+"""Run cells and scripts in a session's Python namespace, with or without IPython."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import linecache
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from imlir import bindings, files
+from imlir.cells import CellRuntime
+from imlir.core import Core
+from imlir.errors import Error, Span
+from imlir.syntax.cell import Piece, scan
+from imlir.syntax.translate import RUNTIME, translate
+from imlir.transcript import Transcript, check_format
+from imlir.views.view import View
+
+if TYPE_CHECKING:
+    from imlir.session import Session
+
+
+class Interpreter:
+    def __init__(self, session: Session) -> None:
+        import imlir
+
+        self.runtime = CellRuntime(session)
+        self.transcript = Transcript()
+        self.predefined = {
+            RUNTIME: self.runtime,
+            "session": session,
+            "np": np,
+            "imlir": imlir,
+            "Typespec": imlir.Typespec,
+        }
+        self.namespace: dict[str, Any] = {"__name__": "__main__", **self.predefined}
+        self.with_escapes: Callable[[str], str] | None = None
+        """Set by a front end: translates IPython's `%magic` and `!shell` lines."""
+        self._core = session._core
+        self._numbers = itertools.count(1)
+
+    def scan(self, cell: str) -> list[Piece]:
+        return scan(cell, self.namespace, lambda name: bindings.local_context().is_registered_operation(name))
+
+    def translate(self, cell: str, source: str) -> str:
+        cell = files.with_plain_newlines(cell)
+        return translate(cell, self.scan(cell), source)
+
+    def execute(self, cell: str) -> None:
+        with self._displaying(None):
+            self.run(cell, f"cell[{next(self._numbers)}]")
+
+    def run(self, cell: str, source: str) -> None:
+        """Run a cell or a whole script. If anything is being shown, so is the value of each top-level expression."""
+        cell = files.with_plain_newlines(cell).removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
+        check_format(cell, source)
+        pieces = self.scan(cell)
+        python = translate(cell, pieces, source)
+        if escape := next((piece for piece in pieces if piece.kind == "escape"), None):
+            if self.with_escapes is None:
+                line = cell.count("\n", 0, escape.start)
+                place = Span(source, line + 1, len(escape.indent) + 1, text=cell.split("\n")[line])
+                raise Error(
+                    "magics and shell escapes need IPython", place, help="run this in the REPL, a notebook or a script"
+                )
+            python = self.with_escapes(python)
+        linecache.cache[source] = (len(cell), None, [f"{line}\n" for line in cell.split("\n")], source)
+        self.begin(cell, source)
+        try:
+            exec(self._compiled(python, cell, source), self.namespace)
+        except BaseException as error:
+            self.locate(error, source)
+            self.end(error)
+            raise
+        self.end(None)
+
+    def begin(self, cell: str, source: str) -> None:
+        self._core.sources.add(source, 1, cell)
+        self.transcript.begin(cell)
+        Core.active.append(self._core)
+
+    def end(self, error: BaseException | None) -> None:
+        if self.transcript.is_running:
+            Core.active.pop()
+            self.transcript.end(error and (self._failed_line(error) or 1))
+
+    def locate(self, error: BaseException, source: str) -> None:
+        """Give an error that has no place the line of the cell that raised it."""
+        if isinstance(error, Error) and error.diagnostic.span is None and (line := self._failed_line(error)):
+            text = self._core.sources.line(source, line) or ""
+            place = Span(source, line, len(text) - len(text.lstrip()) + 1, len(text.strip()), text or None)
+            error.diagnostic = replace(error.diagnostic, span=place)
+
+    def _failed_line(self, error: BaseException) -> int | None:
+        frames = traceback.walk_tb(error.__traceback__)
+        return next((line for frame, line in frames if frame.f_globals is self.namespace), None)
+
+    def _compiled(self, python: str, cell: str, source: str) -> Any:
+        try:
+            tree = ast.parse(python, source)
+        except SyntaxError as error:
+            typed = cell.split("\n")[(error.lineno or 1) - 1 :][:1]
+            if typed and typed[0] != (error.text or "").rstrip("\n"):
+                error.text, error.offset, error.end_offset = typed[0], None, None
+            raise
+        for statement in tree.body if self.runtime.display else ():
+            if isinstance(statement, ast.Expr) and not isinstance(statement.value, ast.Constant):
+                echo = ast.Attribute(ast.Name(RUNTIME, ast.Load()), "echo", ast.Load())
+                statement.value = ast.copy_location(ast.Call(echo, [statement.value], []), statement)
+        return compile(ast.fix_missing_locations(tree), source, "exec", dont_inherit=True)
+
+    @contextmanager
+    def _displaying(self, display: Callable[[View], None] | None) -> Iterator[None]:
+        outer, self.runtime.display = self.runtime.display, display
+        try:
+            yield
+        finally:
+            self.runtime.display = outer

@@ -1,0 +1,1 @@
+"""Passes, pipelines, the planner that picks them, and the traces that they leave."""

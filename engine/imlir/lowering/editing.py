@@ -1,0 +1,78 @@
+"""In the worker: small tools for the passes that are written in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from imlir.bindings import ir
+from imlir.worker import workspace
+
+
+class Inserter:
+    """Builds ops just before `anchor`, at its location."""
+
+    def __init__(self, anchor: Any) -> None:
+        self._place = {"ip": ir.InsertionPoint(anchor), "loc": anchor.location}
+
+    def op(
+        self,
+        name: str,
+        operands: Sequence[Any] = (),
+        results: Sequence[Any] = (),
+        regions: int = 0,
+        /,
+        **attributes: Any,
+    ) -> Any:
+        """Types and attributes may be text."""
+        types = [ir.Type.parse(type_) if isinstance(type_, str) else type_ for type_ in results]
+        parsed = {key: ir.Attribute.parse(a) if isinstance(a, str) else a for key, a in attributes.items()}
+        return ir.Operation.create(name, types, list(operands), parsed, regions=regions, **self._place)
+
+    def value(self, name: str, operands: Sequence[Any], result: Any, /, **attributes: Any) -> Any:
+        return self.op(name, operands, [result], **attributes).result
+
+    def constant(self, number: int, type_: Any = "index") -> Any:
+        literal = f"dense<{number}>" if "<" in str(type_) else number
+        return self.value("arith.constant", [], type_, value=f"{literal} : {type_}")
+
+    def call(self, callee: str, operands: Sequence[Any], results: Sequence[Any] = ()) -> Any:
+        return self.op("func.call", operands, results, callee=ir.FlatSymbolRefAttr.get(callee))
+
+
+def replace(op: Any, values: Sequence[Any]) -> None:
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    op.erase()
+
+
+def append_text(module: Any, text: str, location: Any = None) -> None:
+    """Add the module-level ops that `text` defines. One whose name is taken is a declaration, and is left out."""
+    donor = workspace.load(f"module {{\n{text}\n}} loc(unknown)")
+    for op in workspace.operations(donor):
+        op.location = location or ir.Location.unknown()
+    taken = ir.SymbolTable(module.operation)
+    for op in [op.operation for op in donor.body.operations]:
+        if workspace.symbol_name(op) not in taken:
+            op.clone(ir.InsertionPoint(module.operation.regions[0].blocks[0]))
+
+
+def enclosing_module(op: Any) -> Any:
+    while op.name != "builtin.module":
+        op = op.parent
+    return op
+
+
+def top_level(module: Any, op_name: str) -> Mapping[str, Any]:
+    ops = (op.operation for op in module.operation.regions[0].blocks[0].operations)
+    return {workspace.symbol_name(op) or "": op for op in ops if op.name == op_name}
+
+
+def unused_name(module: Any, stem: str) -> str:
+    table = ir.SymbolTable(module.operation)
+    return next(name for number in range(1 << 30) if (name := f"{stem}_{number}") not in table)
+
+
+def rename(module: Any, op: Any, name: str) -> None:
+    ir.SymbolTable.replace_all_symbol_uses(workspace.symbol_name(op), name, module.operation)
+    ir.SymbolTable.set_symbol_name(op, name)

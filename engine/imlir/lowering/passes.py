@@ -1,0 +1,107 @@
+"""In the worker: run one pass, nested where it belongs."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from pathlib import Path
+from typing import Any
+
+from imlir.bindings import ir, passmanager
+from imlir.building import old_syntax
+from imlir.building.hints import reworded
+from imlir.errors import Error, Note, did_you_mean
+from imlir.lowering import catalog
+from imlir.lowering.pipelines import Step, nested
+from imlir.worker import serve, workspace
+
+SEQUENCES = Path(__file__).with_name("sequences.mlir")
+_OWN_PASSES = {
+    "expand-small-floats": "imlir.lowering.small_floats",
+    "stablehlo-control-flow-to-scf": "imlir.lowering.hlo_control_flow",
+    "stablehlo-outline-for-xla": "imlir.lowering.hlo_outlining",
+}
+_SEQUENCE_PASSES = ("decompose-softmax", "lower-pack-unpack")
+_FUNCTIONS = ("func.func", "llvm.func", "gpu.func")
+_PRELOAD = "transform-preload-library"
+
+
+def run(module: Any, step: Step) -> str:
+    """Change `module` in place. Returns what does the same inside `builtin.module(...)` of a textual pipeline."""
+    serve.announce(f"running the pass `{step.name}`")
+    if step.name in _OWN_PASSES:
+        importlib.import_module(_OWN_PASSES[step.name]).run(module)
+        _failing_as(step, module.operation.verify)
+        return step.name
+    if step.name in _SEQUENCE_PASSES:
+        preload = Step(_PRELOAD, f"transform-library-paths={{{SEQUENCES}}}")
+        interpret = Step("transform-interpreter", f"entry-point=imlir_{step.name.replace('-', '_')}")
+        return f"{run(module, preload)},{run(module, interpret)}"
+    if step.name == _PRELOAD and str(SEQUENCES) in step.options:
+        if str(SEQUENCES) in workspace.preloaded:
+            return str(step)
+        workspace.preloaded.add(str(SEQUENCES))
+    try:
+        return _run_under(module, step, step.nest)
+    except _Misplaced as misplaced:
+        paths = _paths_to(module, misplaced.anchors) or [misplaced.anchors[:1]]
+        return ",".join(_run_under(module, step, path) for path in paths)
+
+
+def options_of(name: str) -> str:
+    """The pass or pipeline as MLIR prints it, with its options and their defaults."""
+    if name in _OWN_PASSES or name in _SEQUENCE_PASSES:
+        return name
+    return str(_manager(Step(name), f"any({name})")).removeprefix("any(").removesuffix(")")
+
+
+class _Misplaced(Exception):
+    def __init__(self, anchors: tuple[str, ...]) -> None:
+        self.anchors = anchors
+
+
+def _run_under(module: Any, step: Step, path: tuple[str, ...]) -> str:
+    element = nested(str(step), path)
+    manager = _manager(step, f"builtin.module({element})")
+    _failing_as(step, manager.run, module.operation, may_move=not path)
+    return element
+
+
+def _manager(step: Step, pipeline: str) -> Any:
+    try:
+        return passmanager.PassManager.parse(pipeline)
+    except ValueError as error:
+        said = str(error)
+    if anchor := re.search(r"restricted to '([\w.]+)'", said):
+        raise _Misplaced((anchor[1],))
+    if "does not refer to a registered pass" in said:
+        fix = old_syntax.replacement(step.name) or did_you_mean(step.name, catalog.names())
+        if step.name.startswith("test-"):
+            fix = "upstream's `test-*` passes are not part of its Python bindings"
+        raise Error(f"unknown pass `{step.name}`", help=fix)
+    reason = said.strip().split("\n")[0].rpartition(">: ")[2].rpartition("error: ")[2]
+    raise Error(f"bad options for the pass `{step.name}`: {reworded(reason)}", help=f"`:doc {step.name}` lists them")
+
+
+def _failing_as(step: Step, action: Any, *arguments: object, may_move: bool = False) -> None:
+    try:
+        action(*arguments)
+    except ir.MLIRError as error:
+        said = workspace.diagnostic_of(error)
+        if may_move and "unable to schedule pass" in said.message:
+            raise _Misplaced(_FUNCTIONS) from None
+        reason = f": {reworded(said.message)}" if error.error_diagnostics else ", and gave no reason"
+        notes = [Note(reworded(note.message), note.span) for note in said.notes]
+        raise Error(f"the pass `{step.name}` failed{reason}", said.span, notes=notes) from None
+
+
+def _paths_to(container: Any, anchors: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """Each chain of op names that leads through modules to one of `anchors`."""
+    paths: dict[tuple[str, ...], None] = {}
+    for op in container.operation.regions[0].blocks[0].operations:
+        name = op.operation.name
+        if name in anchors:
+            paths[name,] = None
+        elif name.endswith(".module"):
+            paths.update(dict.fromkeys((name, *path) for path in _paths_to(op, anchors)))
+    return list(paths)

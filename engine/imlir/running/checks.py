@@ -1,0 +1,241 @@
+"""In the worker: run-time checks that name the user's line, the index and the size.
+
+Upstream's `generate-runtime-verification` gives neither number, and aborts the process.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from imlir.bindings import ir, linalg
+from imlir.building.inference.query import DYNAMIC, numbers_in
+from imlir.errors import Error, Span
+from imlir.lowering import editing
+from imlir.lowering.editing import Inserter
+from imlir.worker import workspace
+
+_CHECK = "imlir.check"
+_HELPER = f"""
+llvm.func @imlir_fail(i64, i64, i64) attributes {{passthrough = ["noreturn", "cold"]}}
+func.func private @{_CHECK}(%holds: i1, %check: i64, %first: index, %second: index) {{
+  cf.cond_br %holds, ^holds, ^fails
+^fails:
+  %0 = arith.index_cast %first : index to i64
+  %1 = arith.index_cast %second : index to i64
+  llvm.call @imlir_fail(%check, %0, %1) : (i64, i64, i64) -> ()
+  llvm.unreachable
+^holds:
+  return
+}}"""
+_PREDICATES = {"eq": 0, "ne": 1, "sle": 3, "ult": 6, "ule": 7}
+
+
+@dataclass(frozen=True)
+class Check:
+    message: str
+    """`{0}` and `{1}` are the numbers that compiled code reports."""
+    span: Span | None
+
+    def error(self, first: int, second: int) -> Error:
+        return Error(self.message.format(first, second), self.span)
+
+
+class Instrumenter:
+    def __init__(self) -> None:
+        self.checks: list[Check] = []
+
+    def guard_accesses(self, module: Any) -> None:
+        """For IR on buffers, in which linalg ops still stand."""
+        self._add(module, _ACCESS_CHECKS)
+
+    def guard_assertions(self, module: Any) -> None:
+        """After async has been lowered, which gives an assertion in a task a meaning of its own."""
+        self._add(module, {r"cf\.assert": _assertion})
+
+    def _add(self, module: Any, table: Mapping[str, Callable[[_Site], None]]) -> None:
+        by_name: dict[str, Callable[[_Site], None] | None] = {}
+        count = len(self.checks)
+        for op in workspace.operations(module):
+            name = op.name
+            if name not in by_name:
+                by_name[name] = next((add for pattern, add in table.items() if re.fullmatch(pattern, name)), None)
+            if add := by_name[name]:
+                add(_Site(op, self.checks))
+        if count == 0 and self.checks:
+            editing.append_text(module, _HELPER)
+
+
+class _Site(Inserter):
+    def __init__(self, op: Any, checks: list[Check]) -> None:
+        super().__init__(op)
+        self.subject = op
+        self._checks = checks
+
+    def require(self, holds: Any, message: str, *numbers: Any) -> None:
+        self._checks.append(Check(message, workspace.span_of(self.subject.location)))
+        shown = [self.index(number) for number in (*numbers, 0, 0)[:2]]
+        self.call(_CHECK, [holds, self.constant(len(self._checks) - 1, "i64"), *shown])
+
+    def compare(self, predicate: str, left: Any, right: Any, message: str) -> None:
+        """For indices, each an `int` where it is known."""
+        if isinstance(left, int) and isinstance(right, int):
+            known = {"eq": left == right, "sle": left <= right, "ult": 0 <= left < right, "ule": 0 <= left <= right}
+            if known[predicate]:
+                return
+        self.require(self.holds(predicate, self.index(left), self.index(right)), message, left, right)
+
+    def holds(self, predicate: str, left: Any, right: Any) -> Any:
+        flags = re.sub(r"(i\d+|index)(?=>?$)", "i1", str(left.type))
+        return self.value("arith.cmpi", [left, right], flags, predicate=f"{_PREDICATES[predicate]} : i64")
+
+    def index(self, number: Any) -> Any:
+        return self.constant(number) if isinstance(number, int) else number
+
+    def size(self, buffer: Any, axis: int) -> Any:
+        size = buffer.type.shape[axis]
+        return size if size != DYNAMIC else self.value("memref.dim", [buffer, self.constant(axis)], "index")
+
+    def arithmetic(self, name: str, left: Any, right: Any) -> Any:
+        if isinstance(left, int) and isinstance(right, int):
+            return {"addi": left + right, "muli": left * right}[name]
+        return self.value(f"arith.{name}", [self.index(left), self.index(right)], "index")
+
+
+def _known(value: Any) -> Any:
+    """The number that a constant holds, or else the value."""
+    if isinstance(value, ir.OpResult) and value.owner.operation.name == "arith.constant":
+        attribute = value.owner.operation.attributes["value"]
+        if isinstance(attribute, ir.IntegerAttr):
+            return attribute.value
+    return value
+
+
+def _buffer_and_indices(op: Any) -> tuple[Any, Sequence[Any]]:
+    operands = list(op.operands)
+    at = next(at for at, value in enumerate(operands) if isinstance(value.type, ir.MemRefType))
+    return operands[at], operands[at + 1 : at + 1 + operands[at].type.rank]
+
+
+def _bounds_message(op: Any, axis: int) -> str:
+    verb = "read" if "load" in op.name else "write"
+    return f"out-of-bounds {verb}: index {{0}} in dimension {axis}, whose size is {{1}}"
+
+
+def _access(site: _Site) -> None:
+    buffer, indices = _buffer_and_indices(site.subject)
+    for axis, index in enumerate(indices):
+        site.compare("ult", _known(index), site.size(buffer, axis), _bounds_message(site.subject, axis))
+
+
+def _subview(site: _Site) -> None:
+    op = site.subject
+    source, *dynamic = op.operands
+    remaining = iter(dynamic)
+    offsets, sizes, steps = (
+        [_known(next(remaining)) if number == DYNAMIC else number for number in op.attributes[f"static_{name}"]]
+        for name in ("offsets", "sizes", "strides")
+    )
+    for axis, (offset, size, step) in enumerate(zip(offsets, sizes, steps, strict=True)):
+        limit = site.size(source, axis)
+        if not isinstance(step, int) or step < 0:
+            continue
+        message = f"out-of-bounds slice: it {{verb}} at {{{{0}}}} in dimension {axis}, whose size is {{{{1}}}}"
+        site.compare("ule", offset, limit, message.format(verb="starts"))
+        span = site.arithmetic("addi", site.arithmetic("muli", site.arithmetic("addi", size, -1), step), 1)
+        site.compare("sle", site.arithmetic("addi", offset, span), limit, message.format(verb="ends"))
+
+
+def _same_sizes(site: _Site) -> None:
+    """For a copy, and for a cast that claims to know a size."""
+    source, target = [*site.subject.operands, *site.subject.results]
+    is_cast = site.subject.name == "memref.cast"
+    if not isinstance(target.type, ir.MemRefType):
+        return
+    if not isinstance(source.type, ir.MemRefType):
+        rank = site.value("memref.rank", [source], "index")
+        site.compare("eq", rank, target.type.rank, "the rank is {0}, where {1} is needed")
+    for axis, wanted in enumerate(target.type.shape):
+        if is_cast and wanted == DYNAMIC:
+            continue
+        is_ranked = isinstance(source.type, ir.MemRefType)
+        size = (
+            site.size(source, axis) if is_ranked else site.value("memref.dim", [source, site.constant(axis)], "index")
+        )
+        site.compare("eq", size, site.size(target, axis), f"dimension {axis} has the size {{0}}, where {{1}} is needed")
+
+
+def _allocation(site: _Site) -> None:
+    for size in list(site.subject.operands)[: site.subject.result.type.shape.count(DYNAMIC)]:
+        site.require(site.holds("sle", site.constant(0), size), "cannot allocate a dimension of size {0}", size)
+
+
+def _linalg_shapes(site: _Site) -> None:
+    op = site.subject
+    if not any(isinstance(v.type, ir.MemRefType) and not v.type.has_static_shape for v in op.operands):
+        return
+    maps = linalg.get_indexing_maps(op) or ()
+    accesses = [
+        (at, axis, expression, site.size(buffer, axis))
+        for at, (buffer, attribute) in enumerate(zip(op.operands, maps, strict=False))
+        if isinstance(buffer.type, ir.MemRefType)
+        for axis, expression in enumerate(attribute.value.results)
+    ]
+    ranges: dict[int, tuple[int, Any]] = {}
+    for at, axis, expression, size in accesses:
+        if re.fullmatch(r"d\d+", str(expression)):
+            first, extent = ranges.setdefault(numbers_in(str(expression))[0], (at, size))
+            if extent is not size:
+                message = f"sizes disagree: dimension {axis} of operand #{at} is {{0}}, but operand #{first} has {{1}}"
+                site.compare("eq", size, extent, message)
+    loops = len(ranges)
+    for at, axis, expression, size in accesses:
+        if not re.fullmatch(r"d\d+", str(expression)) and not re.search(r"-|mod", str(expression)):
+            last = [site.index(site.arithmetic("addi", ranges[loop][1], -1)) for loop in range(loops)]
+            mapping = ir.AffineMapAttr.get(ir.AffineMap.get(loops, 0, [expression]))
+            reach = site.arithmetic("addi", site.value("affine.apply", last, "index", map=mapping), 1)
+            message = (
+                f"out of bounds: the loops need {{0}} elements in dimension {axis} of operand #{at}, which has {{1}}"
+            )
+            site.compare("sle", reach, size, message)
+
+
+def _division(site: _Site) -> None:
+    dividend, divisor = site.subject.operands
+    if isinstance(known := _known(divisor), int) and known not in (0, -1):
+        return
+    site.require(
+        _everywhere(site, site.holds("ne", divisor, site.constant(0, divisor.type))), "integer division by zero"
+    )
+    element = getattr(divisor.type, "element_type", divisor.type)
+    if re.search(r"si?$|\.s", site.subject.name) and isinstance(element, ir.IntegerType) and element.width > 1:
+        lowest = site.constant(-(1 << element.width - 1), divisor.type)
+        is_safe = [site.holds("ne", dividend, lowest), site.holds("ne", divisor, site.constant(-1, divisor.type))]
+        either = site.value("arith.ori", is_safe, is_safe[0].type)
+        site.require(_everywhere(site, either), f"integer overflow: the lowest `{element}` is divided by -1")
+
+
+def _everywhere(site: _Site, flags: Any) -> Any:
+    if not isinstance(flags.type, ir.VectorType):
+        return flags
+    flat = site.value("vector.shape_cast", [flags], f"vector<{math.prod(flags.type.shape)}xi1>")
+    return site.value("vector.reduction", [flat], "i1", kind="#vector.kind<and>")
+
+
+def _assertion(site: _Site) -> None:
+    message = site.subject.attributes["msg"].value_bytes.decode(errors="replace")
+    site.require(site.subject.operands[0], "assertion failed: " + message.replace("{", "{{").replace("}", "}}"))
+    site.subject.erase()
+
+
+_ACCESS_CHECKS = {
+    r"memref\.(load|store|(generic_)?atomic_rmw)|vector\.(load|store)": _access,
+    r"memref\.subview": _subview,
+    r"memref\.(copy|cast)": _same_sizes,
+    r"memref\.alloca?": _allocation,
+    r"linalg\.(?!yield|index).*": _linalg_shapes,
+    r"arith\.(ceil|floor)?(div|rem)[su]i|index\.(ceil|floor)?(div|rem)[su]|llvm\.[su](div|rem)": _division,
+}

@@ -1,0 +1,161 @@
+"""In the worker: lower a program all the way, and link it with the runtime."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from imlir.bindings import execution_engine, ir
+from imlir.building.hints import reworded
+from imlir.errors import Error, did_you_mean
+from imlir.lowering import editing, hlo_outlining, planner
+from imlir.lowering.pipeline_run import PipelineRun
+from imlir.lowering.pipelines import Step
+from imlir.lowering.rules import RULES, TENSOR
+from imlir.running import abi, llvm_edits, runtime, xla
+from imlir.running.checks import Check, Instrumenter
+from imlir.running.program import Program
+from imlir.running.runtime import callbacks
+from imlir.worker import serve, workspace
+
+# Where a program can hold on to an address, its allocations must outlive the call.
+_KEEPS_POINTERS = r"!llvm\.ptr|extract_aligned_pointer|[<x]memref<"
+
+
+@dataclass
+class Executable:
+    frame: abi.Frame
+    checks: list[Check]
+    callbacks: list[callbacks.Callback]
+    offloaded: list[str]
+    """The ops that XLA serves."""
+    keeps_allocations: bool
+    entry: int = 0
+    before: list[int] = field(default_factory=list)
+    after: list[int] = field(default_factory=list)
+    globals: dict[str, llvm_edits.GlobalCells] = field(default_factory=dict)
+    engine: Any = None
+
+
+def lowered(program: Program) -> tuple[Any, str, Executable]:
+    """The module that would run, in the LLVM dialect, and its entry's name there."""
+    run = PipelineRun(workspace.load(program.source), program.python_passes)
+    rules = program.rules + RULES
+    source = run.survey
+    entry = llvm_edits.rename_clashes(run.module, program.entry)
+    planner.lower(run, "linalg", rules)
+    offloads = _offloads(run.module)
+    has_tensors_in_loops = run.survey.matching(["scf.for*", "scf.while", "affine.for"]) and re.search(
+        TENSOR, run.survey.text
+    )
+    is_on_tensors = not re.search(r"memref<|sparse_tensor|async\.", run.survey.text)
+    planner.lower(run, "memref", rules)
+    if has_tensors_in_loops and is_on_tensors and not offloads and not program.externals:
+        _free_in_loops(run)
+    instrumenter = Instrumenter()
+    if program.checks:
+        if run.survey.matching(["affine.*load", "affine.*store"]):
+            run.apply(Step("lower-affine"))
+        instrumenter.guard_accesses(run.module)
+        run.edited()
+    planner.lower(run, "cf", rules)
+    if program.checks and "cf.assert" in run.survey.ops:
+        instrumenter.guard_assertions(run.module)
+        run.edited()
+    planner.lower(run, "llvm", rules)
+
+    implemented = {name: (type_, functools.partial(callbacks.in_session, name)) for name, type_ in program.externals}
+    called = llvm_edits.route_to_python(run.module, {**implemented, **offloads})
+    manages_memory = program.libraries or re.search(r'sym_name = "(malloc|free|realloc|aligned_alloc)"', source.text)
+    if not manages_memory:
+        llvm_edits.track_allocations(run.module)
+    if llvm_edits.ON_HEAP in source.text:
+        llvm_edits.move_to_heap(run.module)
+    keeps = re.search(_KEEPS_POINTERS, source.text) is not None
+    ops = sorted({f"stablehlo.{name[4:].rpartition('_')[0]}" for name in offloads})
+    executable = Executable(abi.Frame(program.inputs, program.results), instrumenter.checks, called, ops, keeps)
+    return run.module, entry, executable
+
+
+def compile_for_cpu(program: Program) -> Executable:
+    module, entry, executable = lowered(program)
+    before, after = llvm_edits.take_structors(module)
+    shared = llvm_edits.share_globals(module, program.globals)
+    llvm_edits.hide_all_but(module, {entry, *before, *after, *(llvm_edits.DESCRIBE + name for name in shared)})
+    symbols = _resolved(module, program.libraries)
+    serve.announce(f"compiling `@{program.entry}`")
+    engine = executable.engine = _engine(module)
+    for name, address in symbols.items():
+        engine.raw_register_runtime(name, ctypes.c_void_p(address))
+    executable.entry = engine.raw_lookup(entry)
+    if not executable.entry:
+        raise Error(f"LLVM could not link `@{program.entry}`", program.span)
+    executable.before, executable.after = ([engine.raw_lookup(name) for name in names] for names in (before, after))
+    executable.globals = {name: llvm_edits.GlobalCells.found(engine, name) for name in shared}
+    return executable
+
+
+def _engine(module: Any) -> Any:
+    said = []
+
+    def listen(diagnostic: Any) -> bool:
+        said.append((diagnostic.message, workspace.span_of(diagnostic.location)))
+        return True
+
+    with ir.Context.current.attach_diagnostic_handler(listen):
+        try:
+            return execution_engine.ExecutionEngine(module, opt_level=2, enable_object_dump=False)
+        except RuntimeError as error:
+            message, span = said[0] if said else (str(error), None)
+    raise Error(f"cannot translate to LLVM IR: {reworded(message)}", span)
+
+
+def _free_in_loops(run: PipelineRun) -> None:
+    """All is freed when the call ends, which is too late for a long loop. Upstream's analysis refuses some programs."""
+    copy = workspace.load(workspace.generic_text(run.module, enable_debug_info=True))
+    try:
+        run.apply(Step("buffer-deallocation-pipeline"))
+    except Error:
+        run.module = copy
+        run.edited()
+
+
+def _offloads(module: Any) -> dict[str, tuple[str, Callable[..., Any]]]:
+    return {
+        name: (
+            str(op.attributes["function_type"]),
+            xla.Compiled(op.attributes[hlo_outlining.ATTRIBUTE].value, workspace.span_of(op.location)),
+        )
+        for name, op in editing.top_level(module, "func.func").items()
+        if hlo_outlining.ATTRIBUTE in op.attributes
+    }
+
+
+def _resolved(module: Any, libraries: tuple[str, ...]) -> Mapping[str, int]:
+    """An address for each function that is only declared. The engine would say no more than `Unknown function`."""
+    symbols = dict(runtime.symbols())
+    loaded = [ctypes.CDLL(path) for path in libraries]
+    used = llvm_edits.referenced(module)
+    for name, op in editing.top_level(module, "llvm.func").items():
+        if len(op.regions[0].blocks) or name not in used or name.startswith("llvm."):
+            continue
+        if address := _first_address(name, loaded):
+            symbols[name] = address
+        elif name not in symbols and not _first_address(name, [serve.libc, runtime.libm()]):
+            plain = name.removeprefix("_mlir_ciface_")
+            fix = did_you_mean(plain, symbols) or "give it a body, or use `session.define_external` or `session.link`"
+            raise Error(f"`@{plain}` is declared, but defined nowhere", workspace.span_of(op.location), help=fix)
+    return symbols
+
+
+def _first_address(name: str, libraries: list[ctypes.CDLL]) -> int | None:
+    for library in libraries:
+        try:
+            return ctypes.cast(library[name], ctypes.c_void_p).value
+        except AttributeError:
+            continue
+    return None

@@ -1,0 +1,203 @@
+"""The session's side of a call: which program, where its data goes, and who serves it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from imlir.building import linking
+from imlir.building.definitions import Symbol
+from imlir.errors import Error, Span, counted, did_you_mean, pointing_at
+from imlir.lowering.toolbox import Toolbox
+from imlir.running import abi, arrays, executing, xla
+from imlir.running.arrays import Buffer, Pointer, View
+from imlir.running.program import Program
+from imlir.settings import BACKENDS, Settings
+from imlir.syntax.generic import op_names
+from imlir.syntax.types import element_of, shaped, signature
+from imlir.worker.arena import Block
+from imlir.worker.process import Worker
+
+_REMEMBERED_ROUTES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Callee:
+    """A function with all that it refers to."""
+
+    source: str | bytes
+    entry: str
+    type: str
+    span: Span | None
+    symbols: Mapping[str, Symbol]
+    description: str
+
+    @classmethod
+    def of(
+        cls, entry: str, type_: str, span: Span | None, symbols: Sequence[Symbol], text: str = "", description: str = ""
+    ) -> Callee:
+        """`text` defines the entry, unless it is one of `symbols`."""
+        source = linking.module([*(symbol.text for symbol in symbols), text], {})
+        return cls(
+            source, entry, type_, span, {symbol.name: symbol for symbol in symbols}, description or f"`@{entry}`"
+        )
+
+    @functools.cached_property
+    def digest(self) -> str:
+        data = self.source.encode() if isinstance(self.source, str) else self.source
+        return hashlib.blake2b(data + self.entry.encode(), digest_size=16).hexdigest()
+
+
+@dataclass
+class Runner:
+    worker: Worker
+    toolbox: Toolbox
+    settings: Settings
+    externals: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    libraries: list[str] = field(default_factory=list)
+    served_by: str = ""
+    """Who served the last call."""
+    globals: weakref.WeakKeyDictionary[Symbol, Block] = field(default_factory=weakref.WeakKeyDictionary)
+    _routes: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
+
+    def run(
+        self, callee: Callee, arguments: Sequence[Any], backend: str | None = None, *, keep_buffers: bool = False
+    ) -> list[Any]:
+        """Arguments and results are arrays, `Buffer`s and `Pointer`s.
+
+        With `keep_buffers`, a memref result is a `Buffer` that aliases what it did in the call; otherwise a copy.
+        """
+        inputs, results = signature(callee.type)
+        key = f"{callee.digest} {self.settings.checks} {self.toolbox.version} {list(self.externals)} {self.libraries}"
+        transfer = _Transfer(self, callee)
+        with pointing_at(callee.span):
+            abi.codecs_of([*inputs, *results])
+            backend, self.served_by = self._route(callee, key, backend or self.settings.backend)
+            shared = [keep_buffers and text.startswith("memref<") for text in results]
+            sent = [transfer.outgoing(value) for value in arguments]
+            call = (key, backend, callee.description, sent, shared)
+            received = self.worker.call("running", executing.call, *call, services=transfer.services())
+        return [transfer.incoming(*item) for item in zip(received, results, shared, strict=True)]
+
+    def program(self, callee: Callee) -> Program:
+        declared = [s for s in callee.symbols.values() if s.name in self.externals and not s.has_body and s.type]
+        return Program(
+            callee.source,
+            callee.entry,
+            *signature(callee.type),
+            callee.span,
+            frozenset(
+                name for name, symbol in callee.symbols.items() if symbol.op_name.endswith((".global", ".variable"))
+            ),
+            tuple((symbol.name, str(symbol.type)) for symbol in declared),
+            tuple(self.libraries),
+            self.settings.checks,
+            self.toolbox.own_rules,
+            frozenset(self.toolbox.passes),
+        )
+
+    def _route(self, callee: Callee, key: str, backend: str) -> tuple[str, str]:
+        """Compile if need be. Returns the back end that serves, and how to say so."""
+        if backend not in BACKENDS:
+            raise Error(f"unknown back end `{backend}`", help=did_you_mean(backend, BACKENDS))
+        if backend == "gpu":
+            raise Error("this version of imlir cannot run on a GPU", help="use the back end `cpu` or `xla`")
+        if (key, backend) not in self._routes:
+            if len(self._routes) > _REMEMBERED_ROUTES:
+                self._routes.clear()
+            self._routes[key, backend] = self._compile(callee, key, backend)
+        return self._routes[key, backend]
+
+    def _compile(self, callee: Callee, key: str, backend: str) -> tuple[str, str]:
+        def prepare(where: str) -> list[str]:
+            doing = f"compiling {callee.description}"
+            return self.worker.call(
+                doing, executing.prepare, key, where, self.program(callee), services=self.toolbox.services
+            )
+
+        try:
+            offloaded = prepare(backend)
+        except Error as refusal:
+            if backend != "cpu" or not _is_all_stablehlo(callee):
+                raise
+            try:
+                prepare("xla")
+            except Error:
+                raise refusal from None
+            return "xla", f"xla, as MLIR's own lowering gave up: {refusal.diagnostic.message}"
+        return backend, f"cpu, with XLA for {', '.join(offloaded)}" if offloaded else backend
+
+
+def _is_all_stablehlo(callee: Callee) -> bool:
+    names = set(op_names(callee.source)) if isinstance(callee.source, str) else set()
+    return xla.accepts(names) and any("hlo." in name for name in names)
+
+
+class _Transfer:
+    """The memory of one call, which stays allocated while this object lives."""
+
+    def __init__(self, runner: Runner, callee: Callee) -> None:
+        self._runner = runner
+        self._callee = callee
+        self._blocks: list[Block] = []
+
+    def services(self) -> dict[str, Callable[..., Any]]:
+        return {
+            **self._runner.toolbox.services,
+            "program": lambda: self._runner.program(self._callee),
+            "allocate": self._allocate,
+            "global": self._global,
+            "external": self._external,
+        }
+
+    def outgoing(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.nbytes > arrays.INLINE_BYTES and value.dtype.kind != "O":
+            value = Buffer.holding(value, self._runner.worker.arena)
+        if isinstance(value, Buffer):
+            self._blocks.append(value.block)
+            return value.view
+        return value.address if isinstance(value, Pointer) else value
+
+    def incoming(self, value: Any, type_text: str, is_shared: bool) -> Any:
+        if isinstance(value, int):
+            return Pointer(value, self._runner.worker.generation)
+        if not isinstance(value, View):
+            return value
+        dtype = arrays.storage_dtype(element_of(type_text))
+        assert dtype is not None
+        below = [block for block in self._blocks if block.offset <= value.base]
+        buffer = Buffer(max(below, key=lambda block: block.offset), value, dtype if is_shared else dtype.base)
+        return buffer if is_shared else buffer.array.copy()
+
+    def _allocate(self, size: int) -> int:
+        self._blocks.append(self._runner.worker.arena.allocate(size))
+        return self._blocks[-1].offset
+
+    def _global(self, name: str, size: int) -> tuple[int, bool]:
+        symbol, known = self._callee.symbols[name], self._runner.globals
+        is_new = symbol not in known
+        if is_new:
+            known[symbol] = self._runner.worker.arena.allocate(size)
+        self._blocks.append(known[symbol])
+        return known[symbol].offset, is_new
+
+    def _external(self, name: str, arguments: list[Any]) -> tuple[list[Any], dict[int, Any]]:
+        inputs, results = signature(str(self._callee.symbols[name].type))
+        pairs = list(zip(arguments, inputs, strict=True))
+        returned = self._runner.externals[name](
+            *(a[()] if isinstance(a, np.ndarray) and not shaped(t) else a for a, t in pairs)
+        )
+        values = [returned] if len(results) == 1 else list(returned or ()) if results else []
+        if len(values) != len(results):
+            raise Error(f"`@{name}` must return {counted(len(results), 'value')}, but returned {len(values)}")
+        converted = [
+            int(value) if text.startswith("!llvm.ptr") else arrays.converted(value, text, f"the result of `@{name}`")
+            for value, text in zip(values, results, strict=True)
+        ]
+        return converted, {at: array for at, (array, text) in enumerate(pairs) if text.startswith("memref<")}

@@ -1,0 +1,34 @@
+"""Functions that compiled code calls and Python implements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from imlir.running import abi, arrays
+from imlir.syntax.types import signature
+from imlir.worker import serve
+
+
+class Callback:
+    def __init__(self, type_: str, function: Callable[..., Sequence[Any]]) -> None:
+        self._frame = abi.Frame(*signature(type_))
+        self._function = function
+
+    def serve(self, pointers: int, keep: list[object]) -> None:
+        values, results = self._frame.unpack_arguments(pointers)
+        arguments = [
+            arrays.normalized(value.array, codec.element) if isinstance(value, abi.Memory) else value
+            for value, codec in zip(values, self._frame.inputs, strict=True)
+        ]
+        self._frame.pack_results(results, self._function(*arguments), keep)
+
+
+def in_session(name: str, *arguments: Any) -> Sequence[Any]:
+    """The user's function runs in the session, on copies. What it writes to a memref is copied back."""
+    results, written = serve.ask("external", name, [np.array(a) if isinstance(a, np.ndarray) else a for a in arguments])
+    for at, contents in written.items():
+        arguments[at][...] = contents
+    return results

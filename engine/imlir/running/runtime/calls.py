@@ -1,0 +1,88 @@
+"""The state of one running call, and the way back from a failure inside it."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from imlir.errors import Error
+from imlir.running.checks import Check
+from imlir.running.runtime import native
+from imlir.running.runtime.callbacks import Callback
+
+_OUT_OF_MEMORY = -1
+_running: list[Call] = []
+
+
+@functools.cache
+def _native(name: str, arguments: int) -> Any:
+    return ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * arguments)(native.addresses[name])
+
+
+class Call:
+    """On leaving, it frees what compiled code has allocated, unless that code `keeps_allocations`."""
+
+    def __init__(self, checks: Sequence[Check], callbacks: Sequence[Callback], keeps_allocations: bool) -> None:
+        self.keep: list[object] = []
+        """Memory that compiled code may be using."""
+        self.ready: deque[tuple[int, int]] = deque()
+        """Async tasks that can go on: a function and its argument."""
+        self.handles: list[Any] = []
+        self.failure: Exception | None = None
+        self.checks = checks
+        self.callbacks = callbacks
+        self._keeps_allocations = keeps_allocations
+        self._ring = (ctypes.c_uint64 * 2)()
+        self._ring[:] = [ctypes.addressof(self._ring)] * 2
+
+    def __enter__(self) -> Self:
+        _running.append(self)
+        self._outer_ring = _native("imlir_use_ring", 1)(self._ring)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _native("imlir_unlink" if self._keeps_allocations else "imlir_free_ring", 1)(self._ring)
+        _native("imlir_use_ring", 1)(self._outer_ring)
+        _running.pop()
+
+    def run(self, function: int, argument: int) -> None:
+        """Run it, and then any tasks that it has left."""
+        self.ready.append((function, argument))
+        self.run_tasks(lambda: False)
+        if self.failure:
+            raise self.failure
+
+    def run_tasks(self, until: Callable[[], bool]) -> None:
+        while self.ready and not (self.failure or until()):
+            _native("imlir_guard", 2)(*self.ready.popleft())
+
+
+def current() -> Call:
+    return _running[-1]
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+def _report(check: int, first: int, second: int) -> None:
+    call = current()
+    is_memory = check == _OUT_OF_MEMORY
+    call.failure = (
+        Error(f"out of memory: cannot allocate {first % 2**64:,} bytes")
+        if is_memory
+        else call.checks[check].error(first, second)
+    )
+
+
+@ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64, ctypes.c_void_p)
+def _try_callback(number: int, pointers: int) -> bool:
+    call = current()
+    try:
+        call.callbacks[number].serve(pointers, call.keep)
+    except Exception as error:
+        call.failure = error
+    return call.failure is not None
+
+
+FUNCTIONS = {"imlir_report": _report, "imlir_try_callback": _try_callback}

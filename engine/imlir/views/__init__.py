@@ -1,0 +1,1 @@
+"""What users see. Each view is built once, and has a plain, a terminal and an HTML form."""

@@ -1,0 +1,124 @@
+"""Styled text, and its three forms."""
+
+from __future__ import annotations
+
+import html
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String, Text, _TokenType
+
+from imlir.errors import Diagnostic, printable
+from imlir.syntax.colours import Styled, colour_mlir
+
+FAINT, STRONG, ERROR, ACCENT = Comment, Generic.Strong, Generic.Error, Generic.Subheading
+ADDED, REMOVED = Generic.Inserted, Generic.Deleted
+
+# The terminal's own sixteen colours, and mid-tones for HTML, read on both light and dark backgrounds.
+_STYLES: dict[_TokenType, tuple[str, str]] = {
+    Comment: ("2", "color:#888"),
+    Keyword: ("35", "color:#b45fd0"),
+    Keyword.Type: ("36", "color:#169aa5"),
+    Name.Variable: ("34", "color:#3f86e0"),
+    Name.Function: ("1;33", "color:#c47a12;font-weight:bold"),
+    Name.Builtin: ("32", "color:#2f9b47"),
+    Name.Decorator: ("35", "color:#b45fd0"),
+    Name.Label: ("33", "color:#c47a12"),
+    Number: ("33", "color:#c47a12"),
+    String: ("31", "color:#d75f5f"),
+    Operator: ("", ""),
+    STRONG: ("1", "font-weight:bold"),
+    ERROR: ("1;31", "color:#e5484d;font-weight:bold"),
+    ACCENT: ("1;36", "color:#169aa5;font-weight:bold"),
+    ADDED: ("32", "color:#2f9b47"),
+    REMOVED: ("31", "color:#e5484d"),
+}
+_ROLES = {"error": ERROR, "message": STRONG, "gutter": FAINT, "source": Text, "underline": ERROR, "label": ACCENT}
+Part = str | Styled | Iterable[Styled]
+
+
+def _style(kind: Any) -> tuple[str, str]:
+    while kind is not None and kind not in _STYLES:
+        kind = kind.parent
+    return _STYLES.get(kind, ("", ""))
+
+
+@dataclass(frozen=True)
+class View:
+    pieces: tuple[Styled, ...] = ()
+    markup: str | None = None
+    """HTML that does better than the coloured text."""
+
+    @classmethod
+    def of(cls, *parts: Part | View) -> View:
+        pieces: list[Styled] = []
+        for part in parts:
+            if isinstance(part, str):
+                pieces.append((Text, part))
+            elif isinstance(part, View):
+                pieces += part.pieces
+            elif isinstance(part, tuple) and len(part) == 2 and isinstance(part[1], str):
+                pieces.append(part)
+            else:
+                pieces += part  # type: ignore[arg-type]
+        return cls(tuple(pieces))
+
+    @classmethod
+    def lines(cls, views: Iterable[View]) -> View:
+        views = [view for view in views if view.pieces]
+        pieces = [piece for view in views for piece in ((Text, "\n"), *view.pieces)][1:]
+        has_markup = any(view.markup for view in views)
+        return cls(tuple(pieces), "".join(view.html for view in views) if has_markup else None)
+
+    @property
+    def plain(self) -> str:
+        return printable("".join(text for _, text in self.pieces))
+
+    @property
+    def ansi(self) -> str:
+        styled = ((_style(kind)[0], printable(text)) for kind, text in self.pieces)
+        # Each line is styled by itself, for pagers and for notebooks' tracebacks.
+        return "".join(
+            "\n".join(f"\x1b[{code}m{line}\x1b[0m" if code and line else line for line in text.split("\n"))
+            for code, text in styled
+        )
+
+    @property
+    def spans(self) -> str:
+        styled = ((_style(kind)[1], html.escape(printable(text))) for kind, text in self.pieces)
+        return "".join(f'<span style="{style}">{text}</span>' if style else text for style, text in styled)
+
+    @property
+    def html(self) -> str:
+        return self.markup or f'<pre style="margin:0;white-space:pre-wrap">{self.spans}</pre>'
+
+    def print(self, stream: TextIO) -> None:
+        has_colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        print(self.ansi if has_colour else self.plain, file=stream, flush=True)
+
+
+def code(text: str) -> View:
+    return View.of(colour_mlir(text.rstrip("\n")))
+
+
+def table(rows: Sequence[Sequence[View | str]], indent: str = "") -> View:
+    """Columns as wide as their contents."""
+    cells = [[View.of(cell) for cell in row] for row in rows]
+    widths = [
+        max(len(row[at].plain) for row in cells if at < len(row)) for at in range(max(map(len, cells), default=0))
+    ]
+    lines = []
+    for row in cells:
+        while row and not row[-1].plain:
+            row.pop()
+        padded = [
+            View.of(cell, " " * (width - len(cell.plain) + 2)) for cell, width in zip(row[:-1], widths, strict=False)
+        ]
+        lines.append(View.of(indent, *padded, *row[-1:]))
+    return View.lines(lines)
+
+
+def diagnostic(said: Diagnostic) -> View:
+    return View(tuple((_ROLES[role], text) for role, text in said.parts()))

@@ -1,0 +1,181 @@
+"""The session's side of the worker: start it, call it, pass on what it prints, and replace it when it dies."""
+
+from __future__ import annotations
+
+import codecs
+import functools
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from imlir.errors import Crash, Error, Interrupted, Note, Span
+from imlir.worker import channel
+from imlir.worker.arena import Arena
+
+T = TypeVar("T")
+Services = Mapping[str, Callable[..., Any]]
+
+_LAST_WORDS = 600
+_CAUSES = {signal.SIGKILL: "was killed", signal.SIGSEGV: "crashed (segmentation fault)", signal.SIGABRT: "aborted"}
+
+
+class Worker:
+    """Runs functions in a process that holds nothing but caches, so that killing it loses no work."""
+
+    def __init__(self, quote: Callable[[Span], Span]) -> None:
+        self.generation = 0
+        """Goes up whenever a process ends, and its raw pointers with it."""
+        self._quote = quote
+        self._process: _Process | None = None
+        self._lock = threading.RLock()
+        self._closed = False
+
+    @functools.cached_property
+    def arena(self) -> Arena:
+        return Arena()
+
+    @property
+    def pid(self) -> int:
+        return self.start().child.pid
+
+    def start(self) -> _Process:
+        """Returns at once; the process warms up on its own."""
+        if self._closed:
+            raise Error("this session is closed")
+        if self._process and self._process.child.poll() is not None:
+            self.stop()
+        self._process = self._process or _Process(self.arena)
+        return self._process
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.end()
+            self._process = None
+            self.generation += 1
+
+    def close(self) -> None:
+        self.stop()
+        self._closed = True
+
+    def call(self, doing: str, function: Callable[..., T], *arguments: Any, services: Services = {}) -> T:
+        """`function(*arguments)`, in the worker, where `ask(name, ...)` calls one of `services` here.
+
+        `doing` completes "the worker crashed while ...", unless the worker has announced something more exact.
+        """
+        with self._lock:
+            process = self.start()
+            self.arena.take_status()
+            try:
+                kind, payload = process.converse((function, arguments), services)
+            except (EOFError, ConnectionError):
+                status, last_words = process.child.wait(), process.last_words()
+                self.stop()
+                raise _crash(status, self.arena.take_status() or doing, last_words) from None
+            except KeyboardInterrupt:
+                self.stop()
+                raise Interrupted(f"interrupted while {self.arena.take_status() or doing}") from None
+            except BaseException:
+                self.stop()
+                raise
+        if kind == "return":
+            return payload
+        if isinstance(payload, Error):
+            payload.diagnostic = payload.diagnostic.map_spans(self._quote)
+        raise payload
+
+
+def _crash(status: int, doing: str, last_words: str) -> Crash:
+    if status < 0:
+        cause = _CAUSES.get(signal.Signals(-status), f"crashed ({signal.strsignal(-status)})".lower())
+    else:
+        cause = f"exited with status {status}"
+    notes = [Note(f"it last said: {last_words}")] if last_words else []
+    return Crash(f"the worker {cause} while {doing}", notes=[*notes, Note("your definitions and values are intact")])
+
+
+class _Process:
+    def __init__(self, arena: Arena) -> None:
+        self.connection, theirs = socket.socketpair()
+        lifeline, kept_end = os.pipe()
+        descriptors = (theirs.fileno(), lifeline, arena.descriptor)
+        self.child = subprocess.Popen(
+            # -P keeps a file in the working directory from shadowing a module.
+            [sys.executable, "-P", "-c", "from imlir.worker.serve import main; main()", *map(str, descriptors)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            pass_fds=descriptors,
+            # Ctrl-C goes to the session alone, which then decides.
+            start_new_session=True,
+            # The worker does no linear algebra in NumPy, and starts sooner without its threads.
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        )
+        theirs.close()
+        os.close(lifeline)
+        self.end = weakref.finalize(self, _end, os.getpid(), self.child, self.connection, kept_end)
+        assert self.child.stdout and self.child.stderr
+        self._stdout, self._stderr = self.child.stdout.fileno(), self.child.stderr.fileno()
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._complaints = b""
+        self._poller = select.poll()
+        for descriptor in (self._stdout, self._stderr, self.connection.fileno()):
+            self._poller.register(descriptor, select.POLLIN)
+
+    def converse(self, request: tuple[Callable[..., Any], tuple[Any, ...]], services: Services) -> tuple[str, Any]:
+        """Send a request and serve the worker's questions until it is answered."""
+        channel.send(self.connection, ("call", request))
+        failure: Exception | None = None
+        while True:
+            kind, payload = self._next_message()
+            if kind != "ask":
+                self._pass_on_complaints()
+                return ("raise", failure) if failure else (kind, payload)
+            name, arguments = payload
+            try:
+                answer = ("answer", services[name](*arguments))
+            except Exception as error:
+                failure, answer = error, ("refusal", None)
+            channel.send(self.connection, answer)
+
+    def last_words(self) -> str:
+        return self._complaints[-_LAST_WORDS:].decode(errors="replace").strip()
+
+    def _next_message(self) -> tuple[str, Any]:
+        while True:
+            pipes = [descriptor for descriptor, _ in self._poller.poll() if descriptor != self.connection.fileno()]
+            # The pipes come first, so that all that was printed before a message is passed on before it.
+            if not pipes:
+                return channel.receive(self.connection)
+            for pipe in pipes:
+                self._read(pipe)
+
+    def _read(self, pipe: int) -> None:
+        data = os.read(pipe, 1 << 16)
+        if not data:
+            self._poller.unregister(pipe)
+        elif pipe == self._stdout:
+            sys.stdout.write(self._decode(data))
+            sys.stdout.flush()
+        else:
+            self._complaints += data
+
+    def _pass_on_complaints(self) -> None:
+        if self._complaints:
+            sys.stderr.write(self._complaints.decode(errors="replace"))
+            self._complaints = b""
+
+
+def _end(owner: int, child: subprocess.Popen[bytes], connection: socket.socket, lifeline: int) -> None:
+    # A fork of the session inherits this finalizer, but not the worker.
+    if os.getpid() == owner:
+        with child:
+            child.kill()
+    connection.close()
+    os.close(lifeline)

@@ -1,0 +1,98 @@
+"""The worker's side: answer calls until the session goes away."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import mmap
+import os
+import resource
+import signal
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from imlir.errors import Error
+from imlir.worker import channel, workspace
+from imlir.worker.arena import STATUS_BYTES
+
+libc = ctypes.CDLL(None)
+_connection: socket.socket
+_arena: mmap.mmap
+_one_question_at_a_time = threading.RLock()
+
+
+class Refused(Exception):
+    """The session could not answer a question. It knows why, and raises that once the call has ended."""
+
+
+def ask(name: str, *arguments: object) -> Any:
+    """Call one of the services that the session passed with the running call."""
+    with _one_question_at_a_time:
+        _send(("ask", (name, arguments)))
+        kind, answer = _answer_calls()
+    if kind == "refusal":
+        raise Refused
+    return answer
+
+
+def announce(doing: str) -> None:
+    """Leave word of what is being done, for the error if it ends in a crash or an interrupt."""
+    status = doing.encode()[: STATUS_BYTES - 1] + b"\0"
+    _arena[: len(status)] = status
+
+
+def arena() -> mmap.mmap:
+    return _arena
+
+
+def main() -> None:
+    global _connection, _arena
+    connection, lifeline, memory = map(int, sys.argv[1:])
+    _die_with_session(lifeline)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _connection = socket.socket(fileno=connection)
+    _arena = mmap.mmap(memory, 0)
+    line_buffered = 1
+    libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, line_buffered, ctypes.c_size_t(0))
+    workspace.renew()
+    _answer_calls()
+
+
+def _die_with_session(lifeline: int) -> None:
+    """The kernel raises SIGIO when the pipe's other end closes, which ends even a process stuck in native code."""
+    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _answer_calls() -> tuple[str, Any]:
+    """Returns the first message that is no call. A service may call the worker again, hence the nesting."""
+    while True:
+        try:
+            kind, payload = channel.receive(_connection)
+        except (EOFError, ConnectionError):
+            os._exit(0)
+        if kind != "call":
+            return kind, payload
+        _send(_outcome(*payload))
+
+
+def _outcome(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[str, Any]:
+    try:
+        with workspace.entered():
+            return "return", function(*arguments)
+    except (Error, Refused) as error:
+        return "raise", error
+    except MemoryError:
+        return "raise", Error("out of memory")
+    except Exception:
+        return "raise", RuntimeError(f"this is a bug in imlir. In the worker:\n{traceback.format_exc()}")
+
+
+def _send(message: object) -> None:
+    libc.fflush(None)
+    channel.send(_connection, message)

@@ -1,0 +1,1 @@
+"""The `imlir` command and its terminal REPL."""

@@ -1,0 +1,5 @@
+import sys
+
+from imlir_repl.cli import main
+
+sys.exit(main())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from imlir.building import aliases
@@ -12,7 +13,7 @@ from imlir.building.parsing import Text
 from imlir.core import Core
 from imlir.errors import Crash, Error, Span, did_you_mean
 from imlir.syntax.cell import SEPARATOR
-from imlir.syntax.tokens import tokenize
+from imlir.syntax.tokens import Brackets, lex, tokenize
 
 _BYTECODE_MAGIC = b"ML\xefR"
 
@@ -63,7 +64,7 @@ def load_ir(core: Core, content: str | bytes, source: str) -> None:
         return core.builder.admission.file(content)
     core.sources.add(source, 1, content)
     line = 1
-    for part in SEPARATOR.split(content):
+    for part in _units(content):
         try:
             core.builder.admission.file(Text("\n" * (line - 1) + part, file=source))
             aliases.remember_those_of_file(part, core.store)
@@ -75,3 +76,17 @@ def load_ir(core: Core, content: str | bytes, source: str) -> None:
             core.builder.unit(tokens, core.builder.scope)
         line += part.count("\n")
     return None
+
+
+def _units(text: str) -> Iterator[str]:
+    """The parts between `// -----` lines. Inside brackets, such a line is only a comment."""
+    brackets = Brackets()
+    start = scanned = 0
+    for separator in SEPARATOR.finditer(text):
+        passage, scanned = text[scanned : separator.start()], separator.start()
+        for _, begin, end in lex(passage):
+            brackets.see(passage[begin:end])
+        if not brackets.open:
+            yield text[start:scanned]
+            start = scanned
+    yield text[start:]

@@ -53,7 +53,7 @@ class Interpreter:
         return translate(cell, self.scan(cell), source)
 
     def execute(self, cell: str) -> None:
-        with self._displaying(None):
+        with self.displaying(None):
             self.run(cell, f"cell[{next(self._numbers)}]")
 
     def run(self, cell: str, source: str) -> None:
@@ -88,7 +88,7 @@ class Interpreter:
     def end(self, error: BaseException | None) -> None:
         if self.transcript.is_running:
             Core.active.pop()
-            self.transcript.end(error and (self._failed_line(error) or 1))
+            self.transcript.end((self._failed_line(error) or 1) if error else None)
 
     def locate(self, error: BaseException, source: str) -> None:
         """Give an error that has no place the line of the cell that raised it."""
@@ -116,7 +116,7 @@ class Interpreter:
         return compile(ast.fix_missing_locations(tree), source, "exec", dont_inherit=True)
 
     @contextmanager
-    def _displaying(self, display: Callable[[View], None] | None) -> Iterator[None]:
+    def displaying(self, display: Callable[[View], None] | None) -> Iterator[None]:
         outer, self.runtime.display = self.runtime.display, display
         try:
             yield

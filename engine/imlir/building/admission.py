@@ -62,7 +62,10 @@ class Admission:
         slots = list(used)
         for op in parsed.ops:
             slots += self._add_op(op, slots)
-        return slots[len(used) :]
+        made = slots[len(used) :]
+        for slot, token in zip(made, (token for token, size in results for _ in range(size)), strict=False):
+            slot.span = token.span
+        return made
 
     def symbols(self, tokens: Sequence[Token], names: Sequence[str | None]) -> None:
         """Accept module-level statements. `names` has an entry for each."""

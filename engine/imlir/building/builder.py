@@ -175,7 +175,7 @@ class Builder:
             snapshot.flags.writeable = False
         slot = Slot(name, type_, span, block=self.block)
         if self.block:
-            self.block.tokens += generated(constant_ops(snapshot, type_, slot.spelling, ""), span)
+            self.block.tokens += generated(" ".join(constant_ops(snapshot, type_, slot.spelling)), span)
             return slot
         parts = shaped(type_)
         is_buffer = parts is not None and parts.kind == "memref"

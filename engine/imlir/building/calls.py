@@ -70,7 +70,7 @@ class Arguments:
 
 
 def returned_slots(returned: object, call: Token) -> list[Slot]:
-    items = [] if returned is None else list(returned) if isinstance(returned, tuple | list) else [returned]
+    items: list[Any] = [] if returned is None else list(returned) if isinstance(returned, tuple | list) else [returned]
     for item in items:
         if not isinstance(item, Handle):
             raise Error(f"`{call.text}` returned a Python `{type(item).__name__}`, not a value", call.span)

@@ -104,12 +104,8 @@ class Completer:
 
     def _infer(self, statement: Statement, probe: Probe, around: Surroundings) -> tuple[str, ...]:
         assert probe.op is not None
-        if (
-            not statement.results
-            and not statement.is_generic
-            and not probe.op.result_types
-            and "call" not in probe.op.name
-        ):
+        may_have_unnamed_results = statement.is_generic or "call" in probe.op.name or _lacks_tensor_results(probe.op)
+        if not (statement.results or probe.op.result_types or may_have_unnamed_results):
             return ()
         constants = tuple(slot.constant for slot in probe.operands)
         query = OpQuery(
@@ -143,7 +139,13 @@ def check_result_count(statement: Statement, count: int) -> None:
 def _is_whole(op: GenericOp, statement: Statement, given: tuple[str, ...] | None) -> bool:
     if given is not None:
         return op.result_types == given
-    return len(op.result_types) >= statement.result_count
+    return len(op.result_types) >= statement.result_count and not _lacks_tensor_results(op)
+
+
+def _lacks_tensor_results(op: GenericOp) -> bool:
+    """Without its `-> type`, a linalg op on tensors parses, but has no result."""
+    is_on_tensors = op.name.startswith("linalg.") and "".join(op.operand_types[-1:]).startswith("tensor<")
+    return is_on_tensors and not op.result_types
 
 
 def _is_nested_symbol(tokens: Sequence[Token], at: int) -> bool:

@@ -65,33 +65,34 @@ def dense(array: np.ndarray[Any, Any], type_: Shaped, *, elide: bool = False) ->
     return f"dense<{literal}> : {type_}"
 
 
-def constant_ops(array: np.ndarray[Any, Any], type_text: str, result: str, place: str, *, elide: bool = False) -> str:
-    """Standard ops that define `result` as `array`. `place` is their location."""
+def constant_ops(array: np.ndarray[Any, Any], type_text: str, result: str, *, elide: bool = False) -> list[str]:
+    """Standard ops, one of which defines `result` as `array`."""
     type_ = shaped(type_text)
     if type_ is None:
-        return _scalar(array, type_text, result, place)
+        return _scalar(array, type_text, result)
     source = Shaped("vector" if type_.kind == "vector" else "tensor", array.shape, type_.element)
     op = "stablehlo.constant" if re.match(r"[su]i", type_.element) else "arith.constant"
-    data = f"{op} {dense(array, source, elide=elide)} {place}"
+    data = f"{op} {dense(array, source, elide=elide)}"
     if source == type_:
-        return f"{result} = {data}"
+        return [f"{result} = {data}"]
     if type_.kind == "tensor":
         cast = "sparse_tensor.convert" if type_.is_sparse else "tensor.cast"
-        return f"{result}.data = {data} {result} = {cast} {result}.data : {source} to {type_} {place}"
+        return [f"{result}.data = {data}", f"{result} = {cast} {result}.data : {source} to {type_}"]
     buffer = type_.but(shape=array.shape).without_layout()
     name = result if buffer == type_ else f"{result}.buffer"
-    text = (
-        f"{name} = memref.alloc() : {buffer} {place} {result}.data = {data} "
-        f"bufferization.materialize_in_destination {result}.data in writable {name} : ({source}, {buffer}) -> () {place}"
-    )
-    return text if buffer == type_ else f"{text} {result} = memref.cast {name} : {buffer} to {type_} {place}"
+    filled = [
+        f"{name} = memref.alloc() : {buffer}",
+        f"{result}.data = {data}",
+        f"bufferization.materialize_in_destination {result}.data in writable {name} : ({source}, {buffer}) -> ()",
+    ]
+    return filled if buffer == type_ else [*filled, f"{result} = memref.cast {name} : {buffer} to {type_}"]
 
 
-def _scalar(array: np.ndarray[Any, Any], element: str, result: str, place: str) -> str:
+def _scalar(array: np.ndarray[Any, Any], element: str, result: str) -> list[str]:
     if part := re.fullmatch(r"complex<(\w+)>", element):
         real, imaginary = (f"{spell_number(x[()], part[1])} : {part[1]}" for x in (array.real, array.imag))
-        return f"{result} = complex.constant [{real}, {imaginary}] : {element} {place}"
+        return [f"{result} = complex.constant [{real}, {imaginary}] : {element}"]
     if re.match(r"[su]i", element):
-        tensor = constant_ops(array, f"tensor<{element}>", f"{result}.data", place)
-        return f"{tensor} {result} = tensor.extract {result}.data[] : tensor<{element}> {place}"
-    return f"{result} = arith.constant {spell_number(array[()], element)} : {element} {place}"
+        tensor = constant_ops(array, f"tensor<{element}>", f"{result}.data")
+        return [*tensor, f"{result} = tensor.extract {result}.data[] : tensor<{element}>"]
+    return [f"{result} = arith.constant {spell_number(array[()], element)} : {element}"]

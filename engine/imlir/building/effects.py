@@ -7,7 +7,23 @@ import re
 from imlir.syntax.generic import op_names
 
 _PURE_DIALECTS = frozenset(
-    ["affine", "arith", "chlo", "complex", "index", "linalg", "math", "scf", "shape", "sparse_tensor", "stablehlo", "tensor", "tosa", "ub", "vector"]
+    [
+        "affine",
+        "arith",
+        "chlo",
+        "complex",
+        "index",
+        "linalg",
+        "math",
+        "scf",
+        "shape",
+        "sparse_tensor",
+        "stablehlo",
+        "tensor",
+        "tosa",
+        "ub",
+        "vector",
+    ]
 )
 _EFFECT_IN_NAME = re.compile(r"print|\.out$|\.new$|custom_call|feed|send|recv|rng$|variable")
 _MEMORY_TYPE = re.compile(r"memref<|!llvm\.ptr|!ptr\.ptr")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -280,7 +281,7 @@ class Expander:
             )
             header = body[at] if is_stated else statements.parse(expanded(at))
             op = self._prober.probe([token._replace(held=None) for token in insertion.fill(header.tokens)]).op
-            return op and (op.attributes.get("function_type") or op.attributes.get("type"))
+            return op.attributes.get("function_type") or op.attributes.get("type") if op else None
 
         symbols = [
             at for at, statement in enumerate(body) if statement.tokens and statements.is_module_level(statement)
@@ -316,7 +317,7 @@ def defined_name(statement: Statement) -> str | None:
 
 def _returns(function: Statement) -> bool:
     tokens = [token for region in function.regions for token in region.tokens]
-    pairs = zip(tokens, tokens[1:], strict=False)
+    pairs = itertools.pairwise(tokens)
     return any(word.text in ("return", "func.return") and following.kind != "mark" for word, following in pairs)
 
 

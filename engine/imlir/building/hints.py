@@ -33,11 +33,10 @@ class _Mistake:
     store: Store | None
 
     @property
-    def rest(self) -> str:
-        """That text from the error on."""
+    def position(self) -> int | None:
+        """The index of the token that the error points at."""
         span = self.diagnostic.span
-        at = next((at for at, token in enumerate(self.tokens) if span and token.span[:3] == span[:3]), None)
-        return "" if at is None else spell(self.tokens[at : at + 12])
+        return next((at for at, token in enumerate(self.tokens) if span and token.span[:3] == span[:3]), None)
 
     def says(self, message: str | None = None, help: str | None = None) -> Diagnostic:
         return replace(self.diagnostic, message=message or self.diagnostic.message, help=help)
@@ -91,9 +90,8 @@ def _explained(mistake: _Mistake) -> Diagnostic:
 
 def _older_syntax_near(mistake: _Mistake) -> str | None:
     """The parser notices an old type or key at it, or just after it."""
-    span = mistake.diagnostic.span
-    at = next((at for at, token in enumerate(mistake.tokens) if span and token.span[:3] == span[:3]), None)
-    for start in range(at, max(at - 5, -1), -1) if at is not None else ():
+    at = mistake.position
+    for start in range(min(at + 1, len(mistake.tokens) - 1), max(at - 5, -1), -1) if at is not None else ():
         token = mistake.tokens[start]
         if token.kind == "type" or re.fullmatch(r"offset|\w+[a-z][A-Z]\w+", token.text):
             fix = old_syntax.replacement(token.text) or old_syntax.replacement(spell(mistake.tokens[start : start + 8]))
@@ -103,12 +101,13 @@ def _older_syntax_near(mistake: _Mistake) -> str | None:
 
 
 def _unknown_op(mistake: _Mistake, name: str | None = None) -> Diagnostic:
-    name = name or mistake.rest.lstrip('"').partition('"')[0]
+    if name is None and (at := mistake.position) is not None:
+        name = next((t.text.strip('"') for t in reversed(mistake.tokens[: at + 1]) if t.kind == "string"), None)
     return replace(mistake.says(*unknown_op(name)), notes=()) if name else mistake.diagnostic
 
 
 def _undefined_value(mistake: _Mistake) -> Diagnostic:
-    name = re.match(r"%[\w.$-]+", mistake.rest)
+    name = mistake.position is not None and re.match(r"%[\w.$-]+", mistake.tokens[mistake.position].text)
     known = {token.text for token in mistake.tokens if token.kind == "value" and not token.held}
     known |= {f"%{known}" for known in (mistake.store.names if mistake.store else ())}
     return mistake.says(f"undefined value `{name[0]}`", did_you_mean(name[0], known)) if name else mistake.diagnostic
@@ -169,6 +168,7 @@ _EXPLANATIONS: dict[str, Callable[..., Diagnostic]] = {
     r"use of value '(.+)' expects different type than prior uses: '(.+)' vs '(.+)'": _conflicting_type,
     r"^'([\w.]+)' op (?:operand|result) #\d+ must be .*, but got '(.+)'": _wrong_kind,
     r"'(.+?)' does not reference a (?:valid function|valid global memref|symbol in)": _undefined_symbol,
+    r"unexpected key: (\w+)": lambda mistake, key: mistake.says(help=old_syntax.replacement(key)),
     r"redefinition of symbol named '(.+)'": _helping(
         "to replace `@{}`, define it again in a later cell, or after `// -----`"
     ),

@@ -81,7 +81,8 @@ def function(
         place = location(op.span, renamed.get(op.results[0], op.label) if len(op.results) == 1 else op.label)
         defined = ", ".join(names[slot] for slot in op.results)
         if op.snapshot is not None:
-            lines.append(constant_ops(op.snapshot, str(op.results[0].type), defined, place, elide=elide))
+            for text in constant_ops(op.snapshot, str(op.results[0].type), defined, elide=elide):
+                lines.append(f"{text} {place if text.startswith(f'{defined} ') else location(op.span)}")
         else:
             text = filled(op.pieces, [names[slot] for slot in op.operands].__getitem__)
             lines.append(f"{defined} = {text} {place}" if defined else f"{text} {place}")

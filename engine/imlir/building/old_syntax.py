@@ -77,7 +77,7 @@ REPLACEMENTS = {
     r"convert-memref-to-llvm": "`finalize-memref-to-llvm`",
     r"convert-linalg-to-llvm": "`convert-linalg-to-loops`",
     r"convert-affine-to-std": "`lower-affine`",
-    r"(?:\w+|tensor-constant|linalg-comprehensive-module)-bufferize": "`one-shot-bufferize{bufferize-function-boundaries}`",
+    r"(?:\w+|tensor-constant|linalg-comprehensive-module)-bufferize": "`one-shot-bufferize`",
     r"buffer-deallocation": "`buffer-deallocation-pipeline`",
     r"linalg-init-tensor-to-alloc-tensor": "`empty-tensor-to-alloc-tensor`",
     r"linalg-(?:tile|promote-subviews)": "a transform sequence, as with `transform.structured.tile_using_for`",

@@ -39,7 +39,7 @@ class Prober:
         self.type = functools.lru_cache(_REMEMBERED)(self._canonical_type)
 
     def probe(self, tokens: Sequence[Token], region: tuple[int, str] | None = None) -> Probe:
-        """Parse an op whose values are resolved. Its regions are stubs, but for the one whose index and text is given."""
+        """Parse an op whose values are resolved. Its regions are stubs, but for `region`, an index and a text."""
         slots: dict[Slot, str] = {}
         parts = []
         for token in tokens:

@@ -71,10 +71,12 @@ def _help(request: Request) -> View:
     if name := request.match(r":?([\w-]*)")[1]:
         row = table.find(name)
         return View.of((STRONG, row.usage), f"\n  {row.summary}")
-    rows: list[list[View | str]] = []
+    rows: list[list[View]] = []
     for group in _GROUPS:
         members = [
-            [View.of("  ", (STRONG, row.usage)), row.summary] for row in table.COMMANDS.values() if row.group == group
+            [View.of("  ", (STRONG, row.usage)), View.of(row.summary)]
+            for row in table.COMMANDS.values()
+            if row.group == group
         ]
         rows += [[View.of((ACCENT, group))], *members] if members else []
     footer = """

@@ -32,7 +32,7 @@ class Inserter:
     def value(self, name: str, operands: Sequence[Any], result: Any, /, **attributes: Any) -> Any:
         return self.op(name, operands, [result], **attributes).result
 
-    def constant(self, number: int, type_: Any = "index") -> Any:
+    def constant(self, number: float, type_: Any = "index") -> Any:
         literal = f"dense<{number}>" if "<" in str(type_) else number
         return self.value("arith.constant", [], type_, value=f"{literal} : {type_}")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from imlir.bindings import ir
 from imlir.lowering import editing
-from imlir.lowering.rules import FOR_XLA
+from imlir.lowering.rules import rule_named
 from imlir.lowering.survey import name_test
 from imlir.syntax.generic import references
 from imlir.syntax.tokens import quoted
@@ -20,7 +20,7 @@ ATTRIBUTE = "imlir.xla"
 
 
 def run(module: Any) -> None:
-    is_for_xla = name_test(tuple(f"stablehlo.{name}" for name in FOR_XLA.split()))
+    is_for_xla = name_test(rule_named("stablehlo-outline-for-xla").removes)
     for op in [op for op in workspace.operations(module) if is_for_xla(op.name) and not _is_inside(op, is_for_xla)]:
         _outline(op)
 

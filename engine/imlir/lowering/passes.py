@@ -17,6 +17,9 @@ from imlir.worker import serve, workspace
 
 SEQUENCES = Path(__file__).with_name("sequences.mlir")
 _OWN_PASSES = {
+    "expand-expm1": "imlir.lowering.expm1",
+    "expand-vector-contract": "imlir.lowering.contractions",
+    "rank-specialize": "imlir.lowering.ranks",
     "expand-small-floats": "imlir.lowering.small_floats",
     "stablehlo-control-flow-to-scf": "imlir.lowering.hlo_control_flow",
     "stablehlo-outline-for-xla": "imlir.lowering.hlo_outlining",

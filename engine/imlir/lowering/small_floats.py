@@ -59,7 +59,7 @@ def _converted(op: Any, source: str, target: str) -> Any:
 
 def _values(small: str) -> np.ndarray[Any, Any]:
     with np.errstate(invalid="ignore"):
-        return np.arange(1 << bit_width(small), dtype=np.uint8).view(dtype_of(small)).astype(np.float64)
+        return np.arange(1 << bit_width(small), dtype=np.uint8).view(np.dtype(dtype_of(small))).astype(np.float64)
 
 
 def _code(number: float, small: str) -> int:

@@ -13,6 +13,7 @@ from imlir.syntax.generic import op_names
 from imlir.worker import workspace
 
 _ELEMENTS_LOOKED_AT = 16
+_LINE = re.compile(r'^( *)(?:(?:%[^"\n]* = )?"([^"\n]+)"\(|\}\))(.*)', re.MULTILINE)
 
 
 class Survey:
@@ -21,17 +22,28 @@ class Survey:
     def __init__(self, module: Any) -> None:
         self.text: str = workspace.generic_text(module, large_elements_limit=_ELEMENTS_LOOKED_AT)
         self.ops = Counter(op_names(self.text)[1:])
+        self._holders: dict[str, Counter[str]] = {}
 
     def matching(self, patterns: Sequence[str], where: str | None = None) -> Counter[str]:
-        """The ops with such names, in whose first line the regular expression `where` is found."""
+        """The ops with such names, in whose types or attributes the regular expression `where` is found."""
         matches = name_test(tuple(patterns))
         found = Counter({name: count for name, count in self.ops.items() if matches(name)})
         if where is None or not found:
             return found
-        if not re.search(where, self.text):
-            return Counter()
-        lines = re.findall(rf'(?m)^ *(?:%[^"\n]* = )?"([^"\n]+)"\((?=.*(?:{where}))', self.text)
-        return Counter(name for name in lines if name in found)
+        if where not in self._holders:
+            self._holders[where] = self._ops_holding(where)
+        return Counter({name: count for name, count in self._holders[where].items() if name in found})
+
+    def _ops_holding(self, pattern: str) -> Counter[str]:
+        """An op with regions has its types on the line that closes them, which is indented as its first is."""
+        holders: Counter[str] = Counter()
+        search = re.compile(pattern).search
+        opened: dict[int, str] = {}
+        for indent, name, rest in _LINE.findall(self.text) if search(self.text) else ():
+            opened[len(indent)] = name = name or opened[len(indent)]
+            if search(rest):
+                holders[name] += 1
+        return holders
 
 
 @functools.cache

@@ -151,7 +151,7 @@ def _subview(site: _Site) -> None:
 
 def _same_sizes(site: _Site) -> None:
     """For a copy, and for a cast that claims to know a size."""
-    source, target = [*site.subject.operands, *site.subject.results]
+    source, target = list(site.subject.operands) + list(site.subject.results)
     is_cast = site.subject.name == "memref.cast"
     if not isinstance(target.type, ir.MemRefType):
         return

@@ -15,7 +15,7 @@ from imlir.errors import Error, did_you_mean
 from imlir.lowering import editing, hlo_outlining, planner
 from imlir.lowering.pipeline_run import PipelineRun
 from imlir.lowering.pipelines import Step
-from imlir.lowering.rules import RULES, TENSOR
+from imlir.lowering.rules import PATTERNS, RULES
 from imlir.running import abi, llvm_edits, runtime, xla
 from imlir.running.checks import Check, Instrumenter
 from imlir.running.program import Program
@@ -50,7 +50,7 @@ def lowered(program: Program) -> tuple[Any, str, Executable]:
     planner.lower(run, "linalg", rules)
     offloads = _offloads(run.module)
     has_tensors_in_loops = run.survey.matching(["scf.for*", "scf.while", "affine.for"]) and re.search(
-        TENSOR, run.survey.text
+        PATTERNS["tensor"], run.survey.text
     )
     is_on_tensors = not re.search(r"memref<|sparse_tensor|async\.", run.survey.text)
     planner.lower(run, "memref", rules)

@@ -76,7 +76,7 @@ def _in_worker(view: View, dtype: np.dtype[Any]) -> Memory:
 
 def _results(values: Sequence[Any], codecs: Sequence[abi.Codec], shared: Sequence[bool]) -> list[Any]:
     buffers = _moved_to_arena([value for value, is_shared in zip(values, shared, strict=True) if is_shared])
-    results = []
+    results: list[Any] = []
     for value, codec, is_shared in zip(values, codecs, shared, strict=True):
         if is_shared:
             results.append(View(buffers[value.view.base], value.view.offset, value.view.shape, value.view.strides))

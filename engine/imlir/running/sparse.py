@@ -57,7 +57,8 @@ def adapter(
         arguments += zip((f"%range{at}", f"%indices{at}", f"%values{at}"), (*levels, values), strict=True)
         listed, exact = Shaped("tensor", shape, type_.element, (_coordinate_list(len(shape)),)), type_.but(shape=shape)
         lines += [
-            f"%listed{at} = sparse_tensor.assemble (%range{at}, %indices{at}), %values{at} : ({', '.join(levels)}), {values} to {listed}",
+            f"%listed{at} = sparse_tensor.assemble (%range{at}, %indices{at}), %values{at}"
+            f" : ({', '.join(levels)}), {values} to {listed}",
             f"%exact{at} = sparse_tensor.convert %listed{at} : {listed} to {exact}",
             f"%in{at} = tensor.cast %exact{at} : {exact} to {type_}",
         ]

@@ -16,10 +16,59 @@ from imlir.syntax.tokens import Brackets, lex
 Kind = Literal["python", "escape", "comment", "mlir", "separator", "command", "value"]
 
 DIALECTS = frozenset(
-    ["acc", "affine", "amdgpu", "arith", "arm_neon", "arm_sme", "arm_sve", "async", "bufferization", "builtin", "cf", "chlo", "complex", "dlti", "emitc", "func", "gpu", "index", "irdl", "linalg", "llvm", "math", "memref", "ml_program", "mpi", "nvgpu", "nvvm", "omp", "pdl", "pdl_interp", "ptr", "quant", "rocdl", "scf", "shape", "shard", "smt", "sparse_tensor", "spirv", "stablehlo", "tensor", "tosa", "transform", "ub", "vector", "x86", "xegpu", "xevm"]
+    [
+        "acc",
+        "affine",
+        "amdgpu",
+        "arith",
+        "arm_neon",
+        "arm_sme",
+        "arm_sve",
+        "async",
+        "bufferization",
+        "builtin",
+        "cf",
+        "chlo",
+        "complex",
+        "dlti",
+        "emitc",
+        "func",
+        "gpu",
+        "index",
+        "irdl",
+        "linalg",
+        "llvm",
+        "math",
+        "memref",
+        "ml_program",
+        "mpi",
+        "nvgpu",
+        "nvvm",
+        "omp",
+        "pdl",
+        "pdl_interp",
+        "ptr",
+        "quant",
+        "rocdl",
+        "scf",
+        "shape",
+        "shard",
+        "smt",
+        "sparse_tensor",
+        "spirv",
+        "stablehlo",
+        "tensor",
+        "tosa",
+        "transform",
+        "ub",
+        "vector",
+        "x86",
+        "xegpu",
+        "xevm",
+    ]
 )
 
-SEPARATOR = re.compile(r"^[ \t]*// ?-----+[ \t]*$", re.MULTILINE)
+SEPARATOR = re.compile(r"^[ \t]*// -----[ \t]*$", re.MULTILINE)
 _NAME = r"%(?:\$\{[^}\n]*\}|[\w.$-])++"
 _SCALAR_TYPE = r"(?:[su]?i\d+|b?f\d+\w*|tf32|index|none)\b"
 _TYPE = rf"{_SCALAR_TYPE}|(?:tensor|memref|vector|complex|tuple)\s*<|![A-Za-z_]|\$[\w{{]"

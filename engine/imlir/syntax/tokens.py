@@ -75,7 +75,7 @@ def lex(text: str, start: int = 0) -> Iterator[tuple[str, int, int]]:
 
 def tokenize(text: str, source: str, first_line: int = 1) -> list[Token]:
     lines = text.split("\n")
-    tokens = []
+    tokens: list[Token] = []
     row = line_start = previous_start = previous_end = 0
     for kind, start, end in lex(text):
         if breaks := text.count("\n", previous_start, start):

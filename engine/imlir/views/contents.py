@@ -19,6 +19,7 @@ from imlir.views.view import FAINT, View, code
 
 _SHOWN_ELEMENTS = 200
 _LINE_WIDTH = 100
+_DIGITS_IN_ARRAYS = 8
 
 
 def defined(core: Core, symbols: Sequence[Symbol], slots: Sequence[Slot], with_reasons: bool = True) -> View:
@@ -90,23 +91,27 @@ def _formatted(array: Array, limit: int, width: int, prefix: str, is_aligned: bo
         "max_line_width": width,
         "prefix": prefix,
     }
+    digits = _DIGITS_IN_ARRAYS if array.ndim and limit == _SHOWN_ELEMENTS else None
     widths = [0]
 
     def measure(number: Any) -> str:
-        widths.append(len(text := _number(number)))
+        widths.append(len(text := _number(number, digits)))
         return text
 
     text = np.array2string(array, formatter={"all": measure}, **options)
     widest = max(widths)
     return (
-        np.array2string(array, formatter={"all": lambda n: _number(n).rjust(widest)}, **options) if is_aligned else text
+        np.array2string(array, formatter={"all": lambda n: _number(n, digits).rjust(widest)}, **options)
+        if is_aligned
+        else text
     )
 
 
-def _number(number: Any) -> str:
-    """The shortest spelling that tells it from its neighbours in its own type."""
+def _number(number: Any, digits: int | None) -> str:
+    """The shortest spelling that tells it from its neighbours in its own type, or `digits` of an `f64`."""
     if isinstance(number, np.bool_):
         return str(number).lower()
     if isinstance(number, np.complexfloating):
-        return f"({_number(number.real)}, {_number(number.imag)})"
-    return str(number).removesuffix(".0")
+        return f"({_number(number.real, digits)}, {_number(number.imag, digits)})"
+    text = f"{number:.{digits}g}" if digits and isinstance(number, np.float64) else str(number)
+    return text.removesuffix(".0")

@@ -40,7 +40,7 @@ def _op(name: str) -> View:
     if doc is None:
         return View.of((STRONG, name), "\nThe bindings carry no documentation for this op.")
     members = {"operands": doc.operands, "attributes": doc.attributes, "results": doc.results, "regions": doc.regions}
-    rows = [[View.of((ACCENT, kind)), ", ".join(names)] for kind, names in members.items() if names]
+    rows = [[View.of((ACCENT, kind)), View.of(", ".join(names))] for kind, names in members.items() if names]
     prose = re.split(r"(?ms)^ *```[\w ]*\n(.*?)^ *```$", doc.description)
     parts = [
         code(textwrap.indent(textwrap.dedent(text), "    ")) if at % 2 else View.of(text)

@@ -64,7 +64,7 @@ class Worker:
         self.stop()
         self._closed = True
 
-    def call(self, doing: str, function: Callable[..., T], *arguments: Any, services: Services = {}) -> T:
+    def call(self, doing: str, function: Callable[..., T], *arguments: Any, services: Services | None = None) -> T:
         """`function(*arguments)`, in the worker, where `ask(name, ...)` calls one of `services` here.
 
         `doing` completes "the worker crashed while ...", unless the worker has announced something more exact.
@@ -73,7 +73,7 @@ class Worker:
             process = self.start()
             self.arena.take_status()
             try:
-                kind, payload = process.converse((function, arguments), services)
+                kind, payload = process.converse((function, arguments), services or {})
             except (EOFError, ConnectionError):
                 status, last_words = process.child.wait(), process.last_words()
                 self.stop()

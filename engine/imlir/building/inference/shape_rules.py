@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import math
 from collections.abc import Iterable
 
 from imlir.building.inference.query import OpQuery, Types, numbers_in, rule
@@ -15,7 +15,8 @@ def total(sizes: Iterable[int | None]) -> int | None:
 
 
 def product(sizes: Iterable[int | None]) -> int | None:
-    return functools.reduce(times, sizes, 1)
+    sizes = list(sizes)
+    return None if None in sizes else math.prod(size or 0 for size in sizes)
 
 
 def _per_dimension(op: OpQuery, name: str) -> Shape:

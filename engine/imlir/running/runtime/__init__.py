@@ -14,7 +14,7 @@ def symbols() -> Mapping[str, int]:
     """Each function's address, by name."""
     in_python = {**printing.FUNCTIONS, **utilities.FUNCTIONS, **tasks.FUNCTIONS, **calls.FUNCTIONS}
     addresses = {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in in_python.items()}
-    return addresses | native.load(addresses)
+    return {**addresses, **native.load(addresses)}
 
 
 @functools.cache

@@ -64,7 +64,6 @@ def current() -> Call:
     return _running[-1]
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 def _report(check: int, first: int, second: int) -> None:
     call = current()
     is_memory = check == _OUT_OF_MEMORY
@@ -75,7 +74,6 @@ def _report(check: int, first: int, second: int) -> None:
     )
 
 
-@ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64, ctypes.c_void_p)
 def _try_callback(number: int, pointers: int) -> bool:
     call = current()
     try:
@@ -85,4 +83,7 @@ def _try_callback(number: int, pointers: int) -> bool:
     return call.failure is not None
 
 
-FUNCTIONS = {"imlir_report": _report, "imlir_try_callback": _try_callback}
+FUNCTIONS = {
+    "imlir_report": ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(_report),
+    "imlir_try_callback": ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64, ctypes.c_void_p)(_try_callback),
+}

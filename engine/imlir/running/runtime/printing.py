@@ -29,7 +29,9 @@ ELEMENTS = {
 }
 # LLVM's `APFloatBase::Semantics`, from the first 8-bit float on.
 _SEMANTICS = dict(
-    enumerate(["f8E5M2", "f8E5M2FNUZ", "f8E4M3", "f8E4M3FN", "f8E4M3FNUZ", "f8E4M3B11FNUZ", "f8E3M4", "tf32", "f8E8M0FNU"], 7)
+    enumerate(
+        ["f8E5M2", "f8E5M2FNUZ", "f8E4M3", "f8E4M3FN", "f8E4M3FNUZ", "f8E4M3B11FNUZ", "f8E3M4", "tf32", "f8E8M0FNU"], 7
+    )
 )
 _STDOUT = c_void_p.in_dll(libc, "stdout")
 

@@ -52,7 +52,7 @@ def _verifiers(suffix: str, element: str) -> Iterator[tuple[str, Any]]:
 
 def _seeded(seed: int) -> int:
     """The same stream as C++'s `std::mt19937(seed)`."""
-    generator = np.random.MT19937()
+    generator: Any = np.random.MT19937()
     generator.state = np.random.RandomState(seed % 2**32).get_state(legacy=False)
     _generators[id(generator)] = generator
     return id(generator)

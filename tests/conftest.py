@@ -1,0 +1,60 @@
+import pytest
+
+import imlir
+
+
+@pytest.fixture(scope="session")
+def shared_session():
+    """Starting a worker takes longer than most tests, so they share one."""
+    with imlir.Session() as session:
+        yield session
+
+
+@pytest.fixture
+def session(shared_session):
+    """An empty session. Tests that add passes, rules, externals or libraries use `fresh_session`."""
+    variables = dict(shared_session.namespace)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in vars(shared_session._core.settings).items():
+            patch.setattr(shared_session._core.settings, name, value)
+        patch.setattr(imlir.core.Core, "active", [shared_session._core])
+        yield shared_session
+    shared_session.execute(":reset")
+    shared_session.namespace.clear()
+    shared_session.namespace.update(variables)
+
+
+@pytest.fixture
+def fresh_session():
+    with imlir.Session() as session:
+        yield session
+
+
+@pytest.fixture
+def shown(session):
+    """Runs a cell as the REPL would, and returns what the user sees. An error is returned too, as its text."""
+
+    def run(cell):
+        seen = []
+        try:
+            with session._interpreter.displaying(lambda view: seen.append(view.plain)):
+                session._interpreter.run(cell, "In[1]")
+        except imlir.Error as error:
+            seen.append(str(error))
+        return "\n".join(seen)
+
+    return run
+
+
+@pytest.fixture
+def refusal(session):
+    """Runs a cell that must be refused without changing the IR, and returns the diagnostic."""
+
+    def run(cell, kind=imlir.Error):
+        before = session.text()
+        with pytest.raises(kind) as raised:
+            session.execute(cell)
+        assert session.text() == before
+        return str(raised.value)
+
+    return run

@@ -12,7 +12,7 @@ from imlir.building.probing import Probe, Prober
 from imlir.errors import Error, MissingResultType, counted
 from imlir.syntax.generic import GenericOp
 from imlir.syntax.statements import Statement, result_tokens
-from imlir.syntax.tokens import Token, closer, find, spell, split_commas
+from imlir.syntax.tokens import Token, closer, outermost, spell, split_commas, text_at
 
 
 @dataclass(frozen=True)
@@ -153,6 +153,6 @@ def _is_nested_symbol(tokens: Sequence[Token], at: int) -> bool:
 
 
 def _has_trailing_types(tokens: Sequence[Token]) -> bool:
-    """A `:` may also belong to an attribute, as in `dim = 0 : i64`."""
-    at = find(tokens, ":")
-    return at is not None and (tokens[at - 1].kind != "number" or tokens[at - 2].text != "=")
+    """A `:` may also belong to an attribute, as in `dim = 0 : i64` or `sizes: [4]`."""
+    colons = (at for at in outermost(tokens) if tokens[at].text == ":" and text_at(tokens, at + 1) != "[")
+    return any(tokens[at - 1].kind != "number" or text_at(tokens, at - 2) != "=" for at in colons)

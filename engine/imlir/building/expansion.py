@@ -21,7 +21,7 @@ from imlir.syntax import statements
 from imlir.syntax.generic import GenericOp
 from imlir.syntax.statements import Region, Result, Statement
 from imlir.syntax.tokens import Token, closer, find, generated, quoted, spell, split_commas, text_at, unquoted, verbatim
-from imlir.syntax.types import function_type, signature
+from imlir.syntax.types import function_type, signature, symbol_type
 
 NESTING_LIMIT = 100
 _ISOLATED = re.compile(r".*\.func|.*\.module|transform\.named_sequence")
@@ -74,22 +74,23 @@ class Expander:
         ]
         yields = [block.yields or () for block in blocks]
         is_known = all(slot.type for slot in short_forms.operands_in(typed)) and all(all(types) for types in yields)
+        around = Surroundings(self._symbol_type, tuple(tuple(map(str, types)) for types in yields))
         if statement.name == "func.func" and not statement.is_generic:
             completion = Completion(_with_returned_types(typed, yields[0] if yields and is_known else ()))
         elif is_known and not _ISOLATED.fullmatch(statement.name):
-            around = Surroundings(self._symbol_type, tuple(tuple(map(str, types)) for types in yields))
             with pointing_at(statement.span):
                 completion = self._completer.complete(statement, typed, given, around)
-            if self._watcher:
 
-                def complete(fewer: list[Token]) -> Completion:
-                    return self._completer.complete(
-                        statement, short_forms.with_typed_groups(statement.name, fewer), None, around
-                    )
-
-                self._watcher(statement, typed, completion, complete)
         else:
             completion = Completion(typed)
+        if self._watcher and is_known:
+
+            def complete(fewer: list[Token]) -> Completion:
+                return self._completer.complete(
+                    statement, short_forms.with_typed_groups(statement.name, fewer), None, around
+                )
+
+            self._watcher(statement, typed, completion, complete)
         if completion.op:
             check_result_count(statement, len(completion.op.result_types))
         is_inferred = completion.is_inferred and len(completion.tokens) > len(tokens)
@@ -147,8 +148,10 @@ class Expander:
         """Each use of a value, tied to its slot. Names that the op itself declares are left alone."""
         block = self._host.block
         output = list(tokens)
-        if block and output[0].text == "call":
-            output[0] = output[0]._replace(text="func.call")
+        if block and output[0].text in ("call", "await"):
+            # Upstream knows the bare names only directly inside a function.
+            dialect = "async" if block.owner == "async.func" else "func"
+            output[0] = output[0]._replace(text=f"{dialect}.{output[0].text}")
         for at, token in enumerate(tokens):
             slot = None
             if token.kind == "call":
@@ -281,7 +284,7 @@ class Expander:
             )
             header = body[at] if is_stated else statements.parse(expanded(at))
             op = self._prober.probe([token._replace(held=None) for token in insertion.fill(header.tokens)]).op
-            return op.attributes.get("function_type") or op.attributes.get("type") if op else None
+            return symbol_type(op.attributes) if op else None
 
         symbols = [
             at for at, statement in enumerate(body) if statement.tokens and statements.is_module_level(statement)

@@ -15,7 +15,7 @@ from imlir.building.definitions import NAME_JOINER, SESSION_FUNCTION, UNIQUE_PRE
 from imlir.errors import Error, Span
 from imlir.syntax import generic
 from imlir.syntax.tokens import STRING, Token, unquoted
-from imlir.syntax.types import function_type, split_list
+from imlir.syntax.types import symbol_type
 from imlir.worker import workspace
 
 _PARSED_TEXT = "-"
@@ -99,7 +99,9 @@ def canonical_type(text: str) -> str:
 
 
 def canonical_attribute(text: str) -> str:
-    return str(_parse_piece(ir.Attribute, text))
+    """Inside a dictionary, since the bindings cannot hold a complex dense attribute by itself."""
+    entry = str(_parse_piece(ir.Attribute, f"{{a = {text}}}"))
+    return entry[len("{a = ") : -1] or "unit"
 
 
 def _parse_piece(kind: Any, text: str) -> Any:
@@ -211,23 +213,7 @@ def _symbol(op: Any, text: str) -> Symbol:
     name = workspace.symbol_name(op) or (op.name if op.name.startswith("llvm.") else f"{op.name} at {span}")
     has_body = any(len(region.blocks) for region in op.regions)
     references = frozenset() if members else generic.references(text)
-    return Symbol(name, op.name, text, references, _symbol_type(op), span, has_body, members)
-
-
-def _symbol_type(op: Any) -> str | None:
-    key = next((key for key in ("function_type", "type", "global_type") if key in op.attributes), None)
-    text = key and str(op.attributes[key])
-    if text and (llvm := re.fullmatch(r"!llvm\.func<(.+?) \((.*)\)>", text)):
-        inputs, results = (
-            [
-                re.sub(r"^(?=ptr|struct|array)", "!llvm.", item)
-                for item in split_list(part)
-                if item not in ("void", "...")
-            ]
-            for part in (llvm[2], llvm[1])
-        )
-        return function_type(inputs, results)
-    return text
+    return Symbol(name, op.name, text, references, symbol_type(op.attributes), span, has_body, members)
 
 
 class _Body:

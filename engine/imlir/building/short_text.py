@@ -48,6 +48,8 @@ class _Cutter:
         complete: Callable[[list[Token]], Completion],
     ) -> None:
         """`tokens` are the statement's, resolved. `complete` gives what the reader would make of fewer."""
+        if statement.name == "func.func":
+            self._cut_results(statement, tokens)
         if whole.op is None:
             return
         if statement.name in INDEXED_OPS:
@@ -65,6 +67,17 @@ class _Cutter:
                 ]
                 return
 
+    def _cut_results(self, function: Statement, tokens: Sequence[Token]) -> None:
+        """They follow from `return`, unless they have attributes, or a call in the body may lead back here."""
+        body = [token for region in function.regions for token in region.tokens]
+        arrow, cuts = find(tokens, "->"), list(_cuts(tokens))
+        is_plain = bool(cuts) and not any(tokens[at].text == "{" for at in cuts[0])
+        has_one_exit = [token.text for token in body if token.kind == "label" or token.text == "return"][-1:] == [
+            "return"
+        ]
+        if arrow and is_plain and has_one_exit and not any(token.text.endswith("call") for token in body):
+            self.edits.append((tokens[arrow - 1].span, tokens[cuts[0][-1]].span, ""))
+
     def _use_literals(self, tokens: Sequence[Token]) -> None:
         opener, block = find(tokens, "["), self._builder.block
         for at in range(opener or 0, closer(tokens, opener) if opener else 0):
@@ -72,7 +85,7 @@ class _Cutter:
             number = index_of(slot.constant) if isinstance(slot, Slot) else None
             visible = (outer.indices[number] for outer in (block.visible() if block else ()) if number in outer.indices)
             if next(visible, None) is slot is not None and _is_in_bounds(tokens, opener or 0, at):
-                self.edits.append((tokens[at - 1].span, tokens[at].span, f"{tokens[at].space}{number}"))
+                self.edits.append((tokens[at].span._replace(width=0), tokens[at].span, str(number)))
 
 
 def _is_in_bounds(tokens: Sequence[Token], opener: int, at: int) -> bool:
@@ -91,9 +104,9 @@ def _cuts(tokens: Sequence[Token]) -> Iterator[range]:
     level = list(outermost(tokens))
     start = None
     for at in level:
-        if start is None and tokens[at].text in (":", "->"):
+        if start is None and tokens[at].text in (":", "->") and text_at(tokens, at + 1) != "[":
             start = at
-        elif start is not None and (tokens[at].kind == "region" or tokens[at].text in ("{", "attributes")):
+        elif start is not None and (tokens[at].kind == "region" or tokens[at].text in ("{", "attributes", "reducer")):
             yield range(start, at)
             start = None
         elif (

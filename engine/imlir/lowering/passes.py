@@ -17,6 +17,7 @@ from imlir.worker import serve, workspace
 
 SEQUENCES = Path(__file__).with_name("sequences.mlir")
 _OWN_PASSES = {
+    "copy-shared-tensors": "imlir.lowering.shared_tensors",
     "expand-expm1": "imlir.lowering.expm1",
     "expand-vector-contract": "imlir.lowering.contractions",
     "rank-specialize": "imlir.lowering.ranks",

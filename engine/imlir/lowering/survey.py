@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from imlir.syntax.generic import op_names
+from imlir.syntax.tokens import STRING
 from imlir.worker import workspace
 
 _ELEMENTS_LOOKED_AT = 16
@@ -41,7 +42,7 @@ class Survey:
         opened: dict[int, str] = {}
         for indent, name, rest in _LINE.findall(self.text) if search(self.text) else ():
             opened[len(indent)] = name = name or opened[len(indent)]
-            if search(rest):
+            if search(rest) and search(re.sub(STRING, "", rest)):
                 holders[name] += 1
         return holders
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from imlir.errors import Error, printable
+from imlir.errors import Error
 from imlir.syntax.types import Shaped, bit_width, element_of, is_integer, shaped
 from imlir.typespec import Typespec, dtype_of
 from imlir.worker.arena import Arena, Block
@@ -123,8 +123,8 @@ def as_array(data: Any) -> Array:
         return np.from_dlpack(data)
     try:
         return np.asarray(data)
-    except ValueError as error:
-        raise Error(f"this is not an array: {error}") from None
+    except ValueError:
+        raise Error("this is not an array: its rows differ in length") from None
 
 
 def converted(data: object, type_text: str, what: str, *, exactly: bool = False) -> Array:
@@ -176,7 +176,7 @@ def _from_python(array: Array, dtype: np.dtype[Any], element: str, what: str, ty
         return cast
     fraction = next((item for item in items if not (math.isfinite(item) and item == int(item))), None)
     if fraction is not None:
-        raise Error(f"{what} must be a `{type_text}`, but {fraction} is not a whole number")
+        raise Error(f"{what} must be `{type_text}`, but {fraction} is not a whole number")
     whole = _in_range(np.array([int(item) for item in items], object), element, what)
     bits = np.array([item & ((1 << 64) - 1) for item in whole], np.uint64).reshape(array.shape)
     return normalized(np.asarray(bits.astype(f"u{dtype.itemsize}")).view(dtype), element)
@@ -196,10 +196,10 @@ def _in_range(array: Array, element: str, what: str) -> Array:
 def _mismatch(what: str, type_text: str, given: Any, fix: str | None) -> Error:
     try:
         spec = Typespec(given.dtype, given.shape)
-        described = f"`{spec if given.shape else spec.dtype}`"
+        described = f"`{spec if given.shape else spec.dtype}` (NumPy's {given.dtype.name})"
     except Error:
-        described = f"`{printable(str(given.dtype))}`"
-    return Error(f"{what} must be a `{type_text}`, but it is a {described} ({given.dtype.name})", help=fix)
+        described = "not made of numbers"
+    return Error(f"{what} must be `{type_text}`, but is {described}", help=fix)
 
 
 def _numpy_name(dtype: np.dtype[Any]) -> str:

@@ -86,7 +86,7 @@ class _Arguments:
         elif isinstance(codec, abi.Address | abi.WideInteger):
             number = data.item() if isinstance(data, np.ndarray) and data.ndim == 0 else data
             if not isinstance(number, Pointer | numbers.Integral):
-                raise Error(f"{what} must be a `{type_text}`, but it is a Python `{type(data).__name__}`")
+                raise Error(f"{what} must be `{type_text}`, but it is a Python `{type(data).__name__}`")
             is_address = isinstance(codec, abi.Address)
             self.values.append(
                 number if isinstance(number, Pointer) else int(number) if is_address else np.array(int(number), object)
@@ -101,6 +101,11 @@ class _Arguments:
         if isinstance(data, Buffer):
             _check_layout(data, type_text, what)
             return data
+        if (lanes := shaped(parts.element)) and parts.shape is not None and not parts.layout:
+            # A memref of vectors is an array with more dimensions.
+            flat = self._buffer(data, str(parts.but(shape=parts.shape + lanes.sizes, element=lanes.element)), what)
+            view = abi.contiguous(flat.view.base, flat.view.shape[: len(parts.shape)])
+            return Buffer(flat.block, view, flat.dtype)
         array = arrays.converted(data, type_text, what, exactly=True)
         # The same array twice is one buffer, as it would be if nothing were copied.
         key = (array.ctypes.data, array.shape, array.strides, parts.layout)
@@ -135,5 +140,5 @@ def _check_layout(buffer: Buffer, type_text: str, what: str) -> None:
     ]
     if any(wanted not in (None, actual) for wanted, actual in pairs):
         raise Error(
-            f"{what} must be a `{type_text}`, but it has the strides {list(view.strides)} and the offset {view.offset}"
+            f"{what} must be `{type_text}`, but it has the strides {list(view.strides)} and the offset {view.offset}"
         )

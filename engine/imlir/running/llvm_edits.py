@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from imlir.running import runtime
 from imlir.running.runtime.callbacks import Callback
 from imlir.syntax.generic import references
 from imlir.syntax.tokens import symbol_reference
-from imlir.syntax.types import split_list
+from imlir.syntax.types import llvm_signature
 from imlir.worker import serve, workspace
 
 DESCRIBE = "imlir.describe."
@@ -150,14 +149,13 @@ def route_to_python(module: Any, functions: Mapping[str, tuple[str, Callable[...
 
 
 def _trampoline(name: str, lowered_type: str, number: int) -> str:
-    match = re.fullmatch(r"!llvm\.func<(.+?) \((.*)\)>", lowered_type)
-    assert match is not None
-    result, *inputs = (re.sub(r"^(?=ptr|struct|array)", "!llvm.", text) for text in [match[1], *split_list(match[2])])
-    cells = [*inputs, "i8" if result == "void" else result]
+    inputs, results = llvm_signature(lowered_type) or ([], [])
+    result = results[0] if results else None
+    cells = [*inputs, result or "i8"]
     lines = [
         "llvm.func @imlir_callback(i64, !llvm.ptr)",
         f"llvm.func {symbol_reference(name)}({', '.join(f'%arg{at}: {text}' for at, text in enumerate(inputs))})",
-        "{" if result == "void" else f"-> {result} {{",
+        "{" if result is None else f"-> {result} {{",
         "%one = llvm.mlir.constant(1 : i64) : i64",
         f"%list = llvm.alloca %one x !llvm.array<{len(cells)} x ptr> : (i64) -> !llvm.ptr",
     ]
@@ -172,7 +170,7 @@ def _trampoline(name: str, lowered_type: str, number: int) -> str:
         f"%number = llvm.mlir.constant({number} : i64) : i64",
         "llvm.call @imlir_callback(%number, %list) : (i64, !llvm.ptr) -> ()",
         "llvm.return }"
-        if result == "void"
+        if result is None
         else f"%result = llvm.load %cell{len(inputs)} : !llvm.ptr -> {result} llvm.return %result : {result} }}",
     ]
     return "\n".join(lines)

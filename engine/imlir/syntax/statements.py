@@ -10,7 +10,7 @@ from typing import NamedTuple
 from imlir.errors import Span
 from imlir.syntax.tokens import Token, closer, outermost, text_at
 
-_UNPREFIXED_OPS = frozenset({"return", "call", "call_indirect", "module"})
+_UNPREFIXED_OPS = frozenset({"return", "call", "call_indirect", "await", "module"})
 
 
 class Result(NamedTuple):
@@ -159,7 +159,7 @@ def _starts_at(tokens: Sequence[Token], index: int, previous_start: int) -> bool
     if token.kind == "label":
         after = closer(tokens, index + 1) + 1 if text_at(tokens, index + 1) == "(" else index + 1
         return text_at(tokens, after) == ":" and before != ","
-    if before in ("=", ",", ":", "::", "->"):
+    if before in ("=", ",", ":", "::", "->", "applies"):
         return False
     if token.kind in ("attribute", "type"):
         return text_at(tokens, index + 1) == "="

@@ -131,6 +131,25 @@ def function_type(inputs: Iterable[str], results: Iterable[str]) -> str:
     return f"({', '.join(inputs)}) -> ({', '.join(results)})"
 
 
+def llvm_signature(text: str) -> tuple[list[str], list[str]] | None:
+    """The inputs and results of `!llvm.func<...>`, inside which the dialect's own types lack their prefix."""
+    match = re.fullmatch(r"!llvm\.func<(.+?) \((.*)\)>", text)
+    if match is None:
+        return None
+    inputs, results = ([item for item in split_list(part) if item not in ("void", "...")] for part in (match[2], match[1]))
+    return [_prefixed(item) for item in inputs], [_prefixed(item) for item in results]
+
+
+def _prefixed(text: str) -> str:
+    return re.sub(r"^(?=ptr|struct|array)", "!llvm.", text)
+
+
+def symbol_type(attributes: Any) -> str | None:
+    """The type of a function or a global, from the attributes of its op."""
+    text = next((str(attributes[key]) for key in ("function_type", "type", "global_type") if key in attributes), None)
+    return function_type(*llvm) if text and (llvm := llvm_signature(text)) else text
+
+
 def _size(text: str) -> int | None:
     return None if text == "?" else int(text)
 

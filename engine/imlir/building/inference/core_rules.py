@@ -107,7 +107,7 @@ def _first_operand(op: OpQuery) -> Types:
     return [op.operand_types[int(op.name == "tensor.insert")]]
 
 
-@rule(r"(llvm\.mlir\.|tosa\.|emitc\.)const(ant)?")
+@rule(r"(arith|stablehlo|chlo|tosa|emitc|llvm\.mlir)\.const(ant)?")
 def _type_of_attribute(op: OpQuery) -> Types:
     text = op.attributes.get("values") or op.attribute("value")
     type_ = "i1" if text in ("true", "false") else text.rpartition(" : ")[2]

@@ -37,7 +37,7 @@ class Inference:
             if fnmatch.fnmatchcase(query.name, pattern) and (types := rule(query)) is not None:
                 return tuple(self._prober.type(type_text(type_)) for type_ in types)
         if (builtin := _rule_for(query.name)) and (types := _applied(builtin, query)) is not None:
-            return tuple(map(str, types))
+            return tuple(self._prober.type(str(type_)) for type_ in types)
         raise MissingResultType(
             f"the result type of `{query.name}` does not follow from its operands",
             help="give it with `result_types=[...]`",

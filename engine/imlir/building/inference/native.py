@@ -37,6 +37,9 @@ class Answer:
 def infer(
     name: str, operand_types: Sequence[str], attributes: Mapping[str, str], constants: Sequence[str | None]
 ) -> Answer:
+    if any(re.match(r"dense<.*complex<", text, re.DOTALL) for text in attributes.values()):
+        # The bindings cannot hold such an attribute.
+        return Answer(None, attributes)
     try:
         return _Trial(name, operand_types, attributes, constants).answer()
     except ir.MLIRError as error:

@@ -30,7 +30,8 @@ def _per_dimension(op: OpQuery, name: str) -> Shape:
 
 @rule(r"tensor\.extract_slice")
 def _slice(op: OpQuery) -> Types:
-    return [op.shaped(0).but(shape=_per_dimension(op, "static_sizes"))]
+    source = op.shaped(0)
+    return None if source.is_sparse else [source.but(shape=_per_dimension(op, "static_sizes"))]
 
 
 @rule(r"memref\.subview")
@@ -69,7 +70,7 @@ def _collapse(op: OpQuery) -> Types:
     source, groups = op.shaped(0), op.groups("reassociation")
     result = source.but(shape=tuple(product(source.sizes[axis] for axis in group) for group in groups))
     if source.layout is None:
-        return [_without_encoding(result)]
+        return _unless_encoded(result)
     if (layout := source.strided()) is None:
         return None
     strides = []
@@ -86,7 +87,7 @@ def _expand(op: OpQuery) -> Types:
     source, shape = op.shaped(0), op.sizes("static_output_shape")
     result = source.but(shape=shape)
     if source.layout is None:
-        return [_without_encoding(result)]
+        return _unless_encoded(result)
     if (layout := source.strided()) is None:
         return None
     strides = [
@@ -97,9 +98,9 @@ def _expand(op: OpQuery) -> Types:
     return [result.with_strides(strides or [1] * len(shape), layout[1])]
 
 
-def _without_encoding(type_: Shaped) -> Shaped:
-    """An encoding describes one rank."""
-    return type_.but(extras=()) if type_.kind == "tensor" else type_
+def _unless_encoded(type_: Shaped) -> Types:
+    """An encoding describes one rank, and does not say what it would be at another."""
+    return None if type_.kind == "tensor" and type_.extras else [type_]
 
 
 @rule(r"tensor\.concat")

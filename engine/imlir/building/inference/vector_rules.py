@@ -42,6 +42,11 @@ def _elements(op: OpQuery) -> Types:
     return [op.shaped(0).element] * (product(op.shaped(0).sizes) or 0)
 
 
+@rule(r"llvm\.shufflevector")
+def _shuffle(op: OpQuery) -> Types:
+    return [op.shaped(0).but(shape=(len(op.integers("mask")),))]
+
+
 @rule(r"vector\.outerproduct")
 def _outer_product(op: OpQuery) -> Types:
     left, right = op.shaped(0), shaped(op.operand_types[1])

@@ -113,8 +113,8 @@ class Completer:
         )
         try:
             return self._inference.result_types(query)
-        except MissingResultType:
-            raise self._missing(statement) from None
+        except MissingResultType as error:
+            raise error if error.diagnostic.span else self._missing(statement) from None
 
     def _missing(self, statement: Statement) -> MissingResultType:
         names = spell(result_tokens(statement.results)[:-1])

@@ -337,7 +337,8 @@ def _is_surely_used(tokens: Sequence[Token], at: int) -> bool:
     before = text_at(tokens, at - 1)
     opener = next((i for i in range(at, 0, -1) if tokens[i].text == "("), None)
     in_operands = opener and closer(tokens, opener) > at and tokens[opener - 1].text in ("ins", "outs")
-    return bool(before in ("=", "to", "step", "scf.if", "in") or in_operands or tokens[0].kind == "string")
+    is_first = at == 1 and text_at(tokens, 2) not in ("=", "in", ":")
+    return bool(is_first or before in ("=", "to", "step", "in") or in_operands or tokens[0].kind == "string")
 
 
 def _parseable(statement: Statement, tokens: Sequence[Token]) -> list[Token]:

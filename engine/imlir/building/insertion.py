@@ -51,7 +51,8 @@ def fill(tokens: Sequence[Token], postpone: Callable[[Token], bool] = lambda tok
 
 def _evaluated(token: Token, following: str) -> Token:
     try:
-        value = token.held()
+        with pointing_at(token.span):
+            value = token.held()
     except NameError as error:
         if error.name != insertion_code(token.text).partition(".")[0]:
             raise
@@ -110,6 +111,8 @@ def _spelling(tokens: Sequence[Token], at: int) -> list[Token] | None:
     if is_whole_op and (_is_numeric(value) or is_array(value)):
         return None
     element = _landing_type(tokens, at)
+    if element and element.startswith("complex<") and "complex.constant" in {t.text for t in tokens[max(at - 4, 0) : at]}:
+        return generated(_complex_parts(value, element.removeprefix("complex<")[:-1]), token.span, token.space)
     if is_array(value) and not isinstance(value, np.generic):
         value = np.asarray(value)
         if before.endswith(".constant") and after not in (":", "::"):
@@ -125,6 +128,14 @@ def _spelling(tokens: Sequence[Token], at: int) -> list[Token] | None:
             pieces = [*generated("dense<", token.span), *pieces, *generated(">", token.span, "")]
         return pieces
     return generated(_text(value, element), token.span, token.space)
+
+
+def _complex_parts(value: Any, part: str) -> str:
+    """`complex.constant` wants each part typed."""
+    parts = (value.real, value.imag) if isinstance(value, complex | np.complexfloating) else value
+    if isinstance(parts, list | tuple):
+        return f"[{', '.join(_complex_parts(item, part) for item in parts)}]"
+    return f"{_text(value, part)} : {part}"
 
 
 def _follows_results(tokens: Sequence[Token], at: int) -> bool:

@@ -232,7 +232,7 @@ class Session:
     def add_lowering_rule(
         self, pipeline: str, *, removes: Iterable[str], why: str = "", after: Iterable[str] = (), level: str = "linalg"
     ) -> None:
-        """Teach the planner that `pipeline` removes some ops, whose names may hold `*`, once the passes `after` have run."""
+        """Teach the planner that `pipeline` removes some ops (`*` is a wildcard) once the passes `after` have run."""
         names, earlier = ((items,) if isinstance(items, str) else tuple(items) for items in (removes, after))
         self._core.toolbox.add_rule(Rule(pipeline, names, level, why, earlier))
 

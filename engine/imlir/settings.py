@@ -19,6 +19,7 @@ def _setting(default: object, summary: str, choices: tuple[str, ...] = tuple(_SW
 class Settings:
     backend: str = _setting("cpu", "where calls run", BACKENDS)
     checks: bool = _setting(True, "check bounds, shapes and divisors while running")
+    fast: bool = _setting(True, "tune large linalg work, which may reorder sums")
     unregistered: bool = _setting(False, "accept ops of unknown dialects")
 
     def change(self, name: str, value: object) -> None:

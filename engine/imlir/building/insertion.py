@@ -111,7 +111,11 @@ def _spelling(tokens: Sequence[Token], at: int) -> list[Token] | None:
     if is_whole_op and (_is_numeric(value) or is_array(value)):
         return None
     element = _landing_type(tokens, at)
-    if element and element.startswith("complex<") and "complex.constant" in {t.text for t in tokens[max(at - 4, 0) : at]}:
+    if (
+        element
+        and element.startswith("complex<")
+        and "complex.constant" in {t.text for t in tokens[max(at - 4, 0) : at]}
+    ):
         return generated(_complex_parts(value, element.removeprefix("complex<")[:-1]), token.span, token.space)
     if is_array(value) and not isinstance(value, np.generic):
         value = np.asarray(value)

@@ -5,11 +5,30 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
+from imlir.lowering import fast, gpu
+
+OWN: dict[str, tuple[str, str]] = {
+    "copy-shared-tensors": (
+        "shared_tensors",
+        "copies the constants and globals that bufferization would let a caller overwrite",
+    ),
+    "expand-expm1": ("expm1", "spells expm1 with exp and log so that it stays exact near 0"),
+    "expand-small-floats": ("small_floats", "converts to and from floats of 8 bits or fewer by table"),
+    "expand-vector-contract": ("contractions", "spells a contraction that does not add as a product and a reduction"),
+    "rank-specialize": ("ranks", "gives ops on unranked tensors ranked ones to work on"),
+    "stablehlo-control-flow-to-scf": ("hlo_control_flow", "turns StableHLO's loops and branches into scf"),
+    "stablehlo-outline-for-xla": ("hlo_outlining", "hands XLA the StableHLO ops that have no lowering to linalg"),
+    **fast.PASSES,
+    **gpu.PASSES,
+}
+"""imlir's own passes: the module of this package that has `run(module)`, and the summary."""
+
 
 @functools.cache
 def summaries() -> dict[str, str]:
     lines = Path(__file__).with_name("passes.tsv").read_text(encoding="utf-8").splitlines()
-    return {name: summary for name, _, summary in (line.partition("\t") for line in lines)}
+    upstream = {name: summary for name, _, summary in (line.partition("\t") for line in lines)}
+    return upstream | {name: summary for name, (_, summary) in OWN.items()}
 
 
 def names() -> list[str]:

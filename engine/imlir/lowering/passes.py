@@ -16,15 +16,6 @@ from imlir.lowering.pipelines import Step, nested
 from imlir.worker import serve, workspace
 
 SEQUENCES = Path(__file__).with_name("sequences.mlir")
-_OWN_PASSES = {
-    "copy-shared-tensors": "imlir.lowering.shared_tensors",
-    "expand-expm1": "imlir.lowering.expm1",
-    "expand-vector-contract": "imlir.lowering.contractions",
-    "rank-specialize": "imlir.lowering.ranks",
-    "expand-small-floats": "imlir.lowering.small_floats",
-    "stablehlo-control-flow-to-scf": "imlir.lowering.hlo_control_flow",
-    "stablehlo-outline-for-xla": "imlir.lowering.hlo_outlining",
-}
 _SEQUENCE_PASSES = ("decompose-softmax", "lower-pack-unpack")
 _FUNCTIONS = ("func.func", "llvm.func", "gpu.func")
 _PRELOAD = "transform-preload-library"
@@ -33,8 +24,8 @@ _PRELOAD = "transform-preload-library"
 def run(module: Any, step: Step) -> str:
     """Change `module` in place. Returns what does the same inside `builtin.module(...)` of a textual pipeline."""
     serve.announce(f"running the pass `{step.name}`")
-    if step.name in _OWN_PASSES:
-        importlib.import_module(_OWN_PASSES[step.name]).run(module)
+    if step.name in catalog.OWN:
+        importlib.import_module(f"imlir.lowering.{catalog.OWN[step.name][0]}").run(module)
         _failing_as(step, module.operation.verify)
         return step.name
     if step.name in _SEQUENCE_PASSES:
@@ -54,7 +45,7 @@ def run(module: Any, step: Step) -> str:
 
 def options_of(name: str) -> str:
     """The pass or pipeline as MLIR prints it, with its options and their defaults."""
-    if name in _OWN_PASSES or name in _SEQUENCE_PASSES:
+    if name in catalog.OWN or name in _SEQUENCE_PASSES:
         return name
     return str(_manager(Step(name), f"any({name})")).removeprefix("any(").removesuffix(")")
 

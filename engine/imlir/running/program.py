@@ -22,6 +22,7 @@ class Program:
     """The name and type of each function that the session implements in Python."""
     libraries: tuple[str, ...]
     checks: bool
+    fast: bool
     rules: tuple[Rule, ...]
     """The user's own."""
     python_passes: frozenset[str]

@@ -74,7 +74,7 @@ class Runner:
         With `keep_buffers`, a memref result is a `Buffer` that aliases what it did in the call; otherwise a copy.
         """
         inputs, results = signature(callee.type)
-        key = f"{callee.digest} {self.settings.checks} {self.toolbox.version} {list(self.externals)} {self.libraries}"
+        key = f"{callee.digest} {self.settings} {self.toolbox.version} {list(self.externals)} {self.libraries}"
         transfer = _Transfer(self, callee)
         with pointing_at(callee.span):
             abi.codecs_of([*inputs, *results])
@@ -98,6 +98,7 @@ class Runner:
             tuple((symbol.name, str(symbol.type)) for symbol in declared),
             tuple(self.libraries),
             self.settings.checks,
+            self.settings.fast,
             self.toolbox.own_rules,
             frozenset(self.toolbox.passes),
         )

@@ -136,7 +136,9 @@ def llvm_signature(text: str) -> tuple[list[str], list[str]] | None:
     match = re.fullmatch(r"!llvm\.func<(.+?) \((.*)\)>", text)
     if match is None:
         return None
-    inputs, results = ([item for item in split_list(part) if item not in ("void", "...")] for part in (match[2], match[1]))
+    inputs, results = (
+        [item for item in split_list(part) if item not in ("void", "...")] for part in (match[2], match[1])
+    )
     return [_prefixed(item) for item in inputs], [_prefixed(item) for item in results]
 
 

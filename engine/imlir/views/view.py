@@ -62,7 +62,7 @@ class View:
             elif isinstance(part, tuple) and len(part) == 2 and isinstance(part[1], str):
                 pieces.append(part)
             else:
-                pieces += part  # type: ignore[arg-type]
+                pieces += part
         return cls(tuple(pieces))
 
     @classmethod

@@ -172,7 +172,7 @@ def _starts_at(tokens: Sequence[Token], index: int, previous_start: int) -> bool
 
 
 def _is_region(body: Sequence[Token]) -> bool:
-    """As opposed to a dictionary. A region that names no value and calls nothing needs no attention, and may count as either."""
+    """As opposed to a dictionary. One that names no value and calls nothing may count as either."""
     return any(
         token.kind in ("value", "label")
         or (token.kind == "insertion" and token.space == "\n")

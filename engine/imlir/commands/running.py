@@ -21,7 +21,8 @@ def _run(request: Request) -> View:
         View.of(view.code(type_), contents.assigned(np.asarray(result), type_, len(type_)))
         for result, type_ in zip(results, signature(callee.type)[1], strict=True)
     ]
-    served_by = core.runner.served_by
+    assert core.runner.last_call
+    served_by = core.runner.last_call.served_by
     return View.lines(
         [*lines, View() if served_by == (backend or core.settings.backend) else View.of((FAINT, f"ran on {served_by}"))]
     )

@@ -1,11 +1,17 @@
-"""What the session tells the worker about a function that is to run."""
+"""The back ends' interface: a function that is to run, and what a back end makes of it."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from imlir.errors import Span
 from imlir.lowering.rules import Rule
+
+Outcome = tuple[list[Any], float, float]
+"""A call's results, its seconds of computing, and its seconds of copying to and from a device."""
 
 
 @dataclass(frozen=True)
@@ -26,3 +32,13 @@ class Program:
     rules: tuple[Rule, ...]
     """The user's own."""
     python_passes: frozenset[str]
+
+
+class Compiled(ABC):
+    served_by: str
+    """The back end's name, and any help that it takes."""
+    compile_seconds = 0.0
+
+    @abstractmethod
+    def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:
+        """Arguments and results are arrays, addresses or views of the arena. A `shared` result keeps its aliasing."""

@@ -7,7 +7,7 @@ import hashlib
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,6 +54,17 @@ class Callee:
         return hashlib.blake2b(data + self.entry.encode(), digest_size=16).hexdigest()
 
 
+class CallRecord(NamedTuple):
+    served_by: str
+    """The back end's name, and any help that it took."""
+    compile_seconds: float
+    """What compiling the function took, in this call or an earlier one."""
+    kernel_seconds: float
+    """The compiled code alone: by the worker's clock, or by a GPU's events."""
+    transfer_seconds: float
+    """Copies to and from the device."""
+
+
 @dataclass
 class Runner:
     worker: Worker
@@ -61,8 +72,7 @@ class Runner:
     settings: Settings
     externals: dict[str, Callable[..., Any]] = field(default_factory=dict)
     libraries: list[str] = field(default_factory=list)
-    served_by: str = ""
-    """Who served the last call."""
+    last_call: CallRecord | None = None
     globals: weakref.WeakKeyDictionary[Symbol, Block] = field(default_factory=weakref.WeakKeyDictionary)
     _routes: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
 
@@ -78,11 +88,14 @@ class Runner:
         transfer = _Transfer(self, callee)
         with pointing_at(callee.span):
             abi.codecs_of([*inputs, *results])
-            backend, self.served_by = self._route(callee, key, backend or self.settings.backend)
+            backend, detour = self._route(callee, key, backend or self.settings.backend)
             shared = [keep_buffers and text.startswith("memref<") for text in results]
             sent = [transfer.outgoing(value) for value in arguments]
             call = (key, backend, callee.description, sent, shared)
-            received = self.worker.call("running", executing.call, *call, services=transfer.services())
+            received, (server, *seconds) = self.worker.call(
+                "running", executing.call, *call, services=transfer.services()
+            )
+        self.last_call = CallRecord(server + detour, *seconds)
         return [transfer.incoming(*item) for item in zip(received, results, shared, strict=True)]
 
     def program(self, callee: Callee) -> Program:
@@ -104,7 +117,7 @@ class Runner:
         )
 
     def _route(self, callee: Callee, key: str, backend: str) -> tuple[str, str]:
-        """Compile if need be. Returns the back end that serves, and how to say so."""
+        """Compile if need be. Returns the back end that serves, and the reason if it is another."""
         if backend not in BACKENDS:
             raise Error(f"unknown back end `{backend}`", help=did_you_mean(backend, BACKENDS))
         if backend == "gpu":
@@ -116,14 +129,12 @@ class Runner:
         return self._routes[key, backend]
 
     def _compile(self, callee: Callee, key: str, backend: str) -> tuple[str, str]:
-        def prepare(where: str) -> list[str]:
+        def prepare(where: str) -> None:
             doing = f"compiling {callee.description}"
-            return self.worker.call(
-                doing, executing.prepare, key, where, self.program(callee), services=self.toolbox.services
-            )
+            self.worker.call(doing, executing.prepare, key, where, self.program(callee), services=self.toolbox.services)
 
         try:
-            offloaded = prepare(backend)
+            prepare(backend)
         except Error as refusal:
             if backend != "cpu" or not _is_all_stablehlo(callee):
                 raise
@@ -131,8 +142,8 @@ class Runner:
                 prepare("xla")
             except Error:
                 raise refusal from None
-            return "xla", f"xla, as MLIR's own lowering gave up: {refusal.diagnostic.message}"
-        return backend, f"cpu, with XLA for {', '.join(offloaded)}" if offloaded else backend
+            return "xla", f", as MLIR's own lowering gave up: {refusal.diagnostic.message}"
+        return backend, ""
 
 
 def _is_all_stablehlo(callee: Callee) -> bool:

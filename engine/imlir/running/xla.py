@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ import numpy as np
 from imlir.bindings import ir
 from imlir.errors import Error, Note, Span
 from imlir.lowering import editing
+from imlir.running import abi, crossing
+from imlir.running import program as program_module
 from imlir.running.arrays import Array
-from imlir.running.program import Program
-from imlir.syntax.types import element_of, shaped
-from imlir.typespec import dtype_of
+from imlir.running.program import Outcome, Program
+from imlir.syntax.types import shaped
 from imlir.worker import serve, workspace
 
 _REASON_WIDTH = 400
@@ -40,8 +42,7 @@ def _jax() -> Any:
 class Compiled:
     """The `@main` of a StableHLO module."""
 
-    def __init__(self, text: str, span: Span | None, inputs: Iterable[str] = ()) -> None:
-        self.dtypes: list[Any] = [dtype_of(element_of(type_)) for type_ in inputs]
+    def __init__(self, text: str, span: Span | None) -> None:
         self._span = span
         serve.announce("compiling with XLA")
         backend = _jax().extend.backend.get_backend("cpu")
@@ -64,7 +65,7 @@ class Compiled:
         return Error(f"XLA cannot {verb} this", self._span, notes=[Note(str(error).strip()[:_REASON_WIDTH])])
 
 
-def compile_program(program: Program) -> Compiled:
+def compile_program(program: Program) -> program_module.Compiled:
     module = workspace.load(program.source)
     for op in workspace.operations(module):
         if not accepts([op.name]):
@@ -79,4 +80,17 @@ def compile_program(program: Program) -> Compiled:
         editing.rename(module, functions["main"], editing.unused_name(module, "main"))
     editing.rename(module, functions[program.entry], "main")
     ir.SymbolTable.set_visibility(functions[program.entry], "public")
-    return Compiled(str(module), program.span, program.inputs)
+    return _OnXla(Compiled(str(module), program.span), program)
+
+
+class _OnXla(program_module.Compiled):
+    served_by = "xla"
+
+    def __init__(self, executable: Compiled, program: Program) -> None:
+        self._executable, self._codecs = executable, abi.codecs_of(program.inputs)
+
+    def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:
+        start = time.perf_counter()
+        results = self._executable(*crossing.as_arrays(arguments, self._codecs))
+        seconds = time.perf_counter() - start
+        return [crossing.exported(result) for result in results], seconds, 0.0

@@ -79,7 +79,7 @@ def compile_program(program: Program) -> program_module.Compiled:
     if program.entry != "main" and "main" in functions:
         editing.rename(module, functions["main"], editing.unused_name(module, "main"))
     editing.rename(module, functions[program.entry], "main")
-    ir.SymbolTable.set_visibility(functions[program.entry], "public")
+    functions[program.entry].attributes["sym_visibility"] = ir.StringAttr.get("public")
     return _OnXla(Compiled(str(module), program.span), program)
 
 

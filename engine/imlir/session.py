@@ -11,18 +11,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from imlir import bindings, files
+from imlir import bindings, files, trace
 from imlir.building import generic_ops, printing, short_text
 from imlir.building.definitions import Slot
 from imlir.building.inference import OpQuery
 from imlir.building.insertion import attribute_text, type_text
 from imlir.building.scope import check_usable
 from imlir.core import Core
+from imlir.debugging.subject import Subject
 from imlir.errors import Error, Span, pointing_at
 from imlir.interpreter import Interpreter
 from imlir.lowering.rules import Rule
 from imlir.syntax.tokens import symbol_reference
-from imlir.trace import Trace
+from imlir.trace import Stage, Trace
 from imlir.values import Function, Value, one_or_tuple
 from imlir.views import documentation
 
@@ -203,19 +204,25 @@ class Session:
 
     def apply(self, pipeline: str, target: Target = None) -> Trace:
         """Run passes on a copy of the target."""
-        selection = self._core.select(target._slot if isinstance(target, Value) else target)
-        return Trace(self._core, selection)._applied(pipeline)
+        return trace.first_stage(Subject.of(self._core, target, with_scripts=True)).apply(pipeline)
 
     def lower(self, target: Target = None, to: str = "llvm") -> Trace:
-        """Lower a copy of the target to `linalg`, `memref`, `loops`, `cf` or `llvm`, by whichever passes it needs."""
-        selection = self._core.select(target._slot if isinstance(target, Value) else target, with_scripts=False)
-        return Trace(self._core, selection)._lowered(to)
+        """Lower a copy of the target to `linalg`, `memref`, `loops`, `cf` or `llvm`, by the passes that it needs."""
+        return self.stage(target).lower(to)
+
+    def stage(self, target: Target = None) -> Stage:
+        """A copy of the target as the first stage of a trace: to transform, edit, draw or emit."""
+        return trace.first_stage(Subject.of(self._core, target, with_scripts=False))
 
     # Extending
 
     def define_pass(self, name: str) -> Callable[[F], F]:
         """A decorator for a function that changes an `ir.Module` in place. Any pipeline may then name it."""
         return _registering(lambda function: self._core.toolbox.define_pass(name, function), name)
+
+    def define_pattern(self, name: str, op_name: str) -> Callable[[F], F]:
+        """A decorator for a function of an op and a rewriter. The patterns of one `name` are a pass together."""
+        return _registering(lambda function: self._core.toolbox.define_pattern(name, op_name, function), name)
 
     def define_type_rule(self, op_name: str) -> Callable[[F], F]:
         """A decorator for a function from an op to its result types, or to `None`. `op_name` may hold `*`."""

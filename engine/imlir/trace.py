@@ -3,80 +3,232 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
+from imlir import files
 from imlir.building import printing
-from imlir.core import Core, Selection
+from imlir.debugging import bisection, dataflow, emitting, keeping, origins, reduction, suggestions
+from imlir.debugging.bisection import Progress, Verdict
+from imlir.debugging.listing import without_outer_module
+from imlir.debugging.origins import Origin
+from imlir.debugging.outcomes import Tolerance
+from imlir.debugging.subject import Subject
 from imlir.errors import Error
-from imlir.lowering import catalog
+from imlir.lowering import pipelines, scripts, tracing
 from imlir.lowering.pipeline_run import StageRecord
-from imlir.lowering.toolbox import Report, Toolbox
+from imlir.lowering.pipelines import Step
+from imlir.lowering.toolbox import Recording
+from imlir.views import diffs, graphs, pages, traces, view
+
+_edit_numbers = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: Error
+    step: Step | None
+    """The pass that was running. There is none if the planner had run out of passes."""
 
 
 class Stage:
-    """The IR after one pass. It is printed only when it is looked at."""
+    """The IR after one pass. It is printed only when it is looked at.
 
-    def __init__(self, record: StageRecord, toolbox: Toolbox) -> None:
+    Going on from a stage gives a new `Trace`, which shares the stages up to this one.
+    """
+
+    def __init__(self, subject: Subject, record: StageRecord, parent: Stage | None) -> None:
+        self._subject = subject
         self._record = record
-        self._toolbox = toolbox
+        self._parent = parent
+        self._core = subject.core
 
     @property
     def name(self) -> str:
-        """The pass's name, or `input`."""
+        """The pass's name, or `input`, or `edit`."""
         return self._record.name
 
     @functools.cached_property
     def text(self) -> str:
         return self._printed()
 
+    # Going on
+
+    def apply(self, pipeline: str) -> Trace:
+        """Run passes: names, `mlir-opt` flags, a textual pipeline or a `// RUN:` line."""
+        steps = pipelines.parse(_string(pipeline, "a pipeline"))
+        return self._applied([scripts.with_library(step, self._core.store.symbols) for step in steps])
+
+    def lower(self, to: str = "llvm") -> Trace:
+        """Run the passes that this stage needs to reach a level."""
+        return self._grown(lambda recording: self._core.toolbox.lower(recording, to))
+
+    def transform(self, sequence: str) -> Trace:
+        """Apply one of the session's `transform.named_sequence`s."""
+        return self._applied([scripts.step_for(_string(sequence, "a sequence's name"), self._core.store.symbols)])
+
+    def edit(self, text: str) -> Trace:
+        """Go on from `text`, which is standard MLIR."""
+        source = f"edit[{next(_edit_numbers)}]"
+        text = files.with_plain_newlines(_string(text, "the edited IR"))
+        self._core.sources.add(source, 1, text)
+        return self._edited(text, source)
+
+    def _edited(self, text: str, source: str) -> Trace:
+        call = (self._record, text, source, self._core.settings.unregistered)
+        return Trace(Stage(self._subject, self._core.worker.call("parsing the edit", tracing.edit, *call), self))
+
+    def _applied(self, steps: Sequence[Step]) -> Trace:
+        return self._grown(lambda recording: self._core.toolbox.apply(recording, steps))
+
+    def _grown(self, make: Callable[[Recording], None]) -> Trace:
+        """If a pass fails, the error's `trace` holds the stages up to it."""
+        recording = Recording([self._record])
+
+        def last_stage() -> Stage:
+            return functools.reduce(
+                lambda last, record: Stage(self._subject, record, last), recording.records[1:], self
+            )
+
+        try:
+            make(recording)
+        except Error as error:
+            if recording.running or recording.records[1:]:
+                # A copy, so that the trace does not hold on to the frames of the traceback.
+                error.trace = Trace(last_stage(), Failure(Error.of(error.diagnostic), recording.running))
+            raise
+        return Trace(last_stage())
+
+    def keep(self) -> None:
+        """Adopt this stage, as a redefinition of the trace's target would. `Session.undo` takes that back."""
+        keeping.keep(self._subject, self._lineage[0]._record, self._record)
+
+    # Looking
+
+    def diff(self, other: Stage | None = None, *, side_by_side: bool = False) -> str:
+        """What changed since `other`, by default the stage before. It is empty if values were only renumbered."""
+        if not isinstance(other, Stage | None):
+            raise Error("a stage can only be compared with another", help="pass one of `trace.stages`")
+        return diffs.between(other or self._parent or self, self, side_by_side).plain
+
+    def origins(self) -> list[Origin]:
+        """Each line of the IR, with the places that it came from. A place is a cell or file, and a line number."""
+        return self._core.worker.call("printing", origins.trace_lines, self._record.bytecode)
+
+    def suggest(self) -> dict[str, str]:
+        """The passes that would change this stage, each with its effect."""
+        found = suggestions.suggest(self._core.toolbox, self._record)
+        return {name: traces.effect(self._record.ops, ops) for name, ops in found.effects.items()}
+
+    def emit(self, form: str = "llvm") -> str:
+        """What would run, as LLVM IR (`llvm`) or as the host's assembly (`asm`)."""
+        return emitting.emit(self._subject, self._record, form)
+
+    def graph(self, form: str = "text") -> str:
+        """The dataflow, as `text` or `svg`."""
+        if form not in ("text", "svg"):
+            raise Error(f"cannot draw a graph as `{form}`", help="write `text` or `svg`")
+        nodes = dataflow.nodes_of(self._shown)
+        return graphs.svg(nodes) if form == "svg" else graphs.lanes(nodes).plain
+
+    @property
+    def _lineage(self) -> list[Stage]:
+        """From the input to this stage."""
+        stages = [self]
+        while parent := stages[-1]._parent:
+            stages.append(parent)
+        return stages[::-1]
+
     @property
     def _summary(self) -> str:
-        own = self._toolbox.passes.get(self.name)
-        return (
-            self._record.why
-            or (own and (own.__doc__ or "").strip().split("\n")[0])
-            or catalog.summaries().get(self.name, "")
-        )
+        return self._record.why or traces.purpose(self._record.step, self._core.toolbox)
+
+    @functools.cached_property
+    def _shown(self) -> str:
+        return without_outer_module(self._printed(elide=True))
 
     def _printed(self, generic: bool = False, elide: bool = False) -> str:
-        return self._toolbox.worker.call("printing", printing.print_module, self._record.bytecode, generic, elide)
+        return self._core.worker.call("printing", printing.print_module, self._record.bytecode, generic, elide)
 
     def __repr__(self) -> str:
         return f"<Stage {self.name}>"
 
+    def _repr_html_(self) -> str:
+        return view.folded_code(self._shown, "`.text` has them all").html
+
 
 class Trace:
-    def __init__(self, core: Core, selection: Selection, stages: Sequence[Stage] = ()) -> None:
-        self.stages = list(stages)
+    def __init__(self, last: Stage, failure: Failure | None = None) -> None:
+        self.stages = last._lineage
         """`stages[0]` is the input."""
-        self._core = core
-        self._selection = selection
+        self._failure = failure
+        self._subject = last._subject
 
     @property
     def pipeline(self) -> str:
         """Text for `mlir-opt --pass-pipeline`, or for `Session.apply`, that gives the last stage from the first."""
-        return f"builtin.module({','.join(stage._record.pipeline for stage in self.stages[1:])})"
+        return f"builtin.module({','.join(filter(None, (stage._record.pipeline for stage in self.stages)))})"
 
-    def _applied(self, pipeline: str) -> Trace:
-        return self._grown(lambda source, report: self._core.toolbox.apply(source, pipeline, report))
+    def bisect(self, *arguments: object, rtol: float | None = None, atol: float | None = None) -> Stage | None:
+        """The first stage that fails, or whose results, memrefs or printed output differ from the input's.
 
-    def _lowered(self, level: str) -> Trace:
-        return self._grown(lambda source, report: self._core.toolbox.lower(source, level, report))
+        Without arguments, some are made up. Without tolerances, they follow each dtype.
+        """
+        culprit = self._verdict(arguments, Tolerance(rtol, atol), _quiet).culprit
+        return None if culprit is None else self.stages[culprit]
 
-    def _grown(self, make: Callable[[str | bytes, Report], None]) -> Trace:
-        """A trace with the stages that `make` reports after these. If it fails, the error's `trace` is that."""
-        grown = Trace(self._core, self._selection, self.stages)
-
-        def report(record: StageRecord) -> None:
-            if record.pipeline or not grown.stages:
-                grown.stages.append(Stage(record, self._core.toolbox))
-
+    def reduce(
+        self, *arguments: object, rtol: float | None = None, atol: float | None = None, progress: Progress | None = None
+    ) -> Trace:
+        """A trace of the one pass that failed, or that `bisect` names, from a small input that shows the fault."""
+        say, tolerance = progress or _quiet, Tolerance(rtol, atol)
+        if self._failure and self._failure.step:
+            step = self._failure.step
+            small = reduction.of_failure(self._subject, self.stages[-1]._record, step, say)
+        else:
+            verdict = self._verdict(arguments, tolerance, say)
+            if verdict.culprit is None:
+                raise Error("there is nothing to reduce: no pass failed, and no stage differs from the input")
+            given, culprit = (stage._record for stage in self.stages[verdict.culprit - 1 : verdict.culprit + 1])
+            if culprit.step is None:
+                raise Error(f"no pass is at fault: the difference comes from the edit at stage {verdict.culprit}")
+            step = culprit.step
+            small = reduction.of_miscompile(self._subject, given, step, verdict, tolerance, say)
+        start = Stage(self._subject, StageRecord("input", None, "", "", small.bytecode, small.ops), None)
         try:
-            make(self.stages[-1]._record.bytecode if self.stages else self._selection.text, report)
+            return start._applied([step])
         except Error as error:
-            error.trace = grown if grown.stages else None
-            raise
-        return grown
+            return error.trace
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write a page of the whole trace (`.html`), or a reproducer with its `// RUN:` line (`.mlir`)."""
+        path = Path(path).expanduser()
+        if path.suffix not in (".html", ".mlir"):
+            raise Error(f"cannot tell what to write to `{path}`", help="end its name with `.html` or `.mlir`")
+        files.write(path, (pages.page(self) if path.suffix == ".html" else pages.reproducer(self)).encode())
+
+    def _verdict(self, arguments: Sequence[object], tolerance: Tolerance, say: Progress) -> Verdict:
+        return bisection.bisect(self._subject, [stage._record for stage in self.stages], arguments, tolerance, say)
 
     def __repr__(self) -> str:
         return f"<Trace: {', '.join(stage.name for stage in self.stages)}>"
+
+    def _repr_html_(self) -> str:
+        return traces.overview(self).html
+
+
+def first_stage(subject: Subject) -> Stage:
+    return Stage(subject, subject.core.worker.call("reading the IR", tracing.begin, subject.selection.text), None)
+
+
+def _string(text: object, what: str) -> str:
+    if not isinstance(text, str):
+        raise Error(f"{what} must be a `str`, but it is a `{type(text).__name__}`")
+    return text
+
+
+def _quiet(_: str) -> None:
+    pass

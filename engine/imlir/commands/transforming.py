@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from imlir.commands.looking import without_outer_module
-from imlir.commands.table import TARGET, Request, command
+from imlir import trace
+from imlir.commands.table import SYMBOL, TARGET, VALUE, Request, command
 from imlir.commands.walk import Walk
+from imlir.debugging import suggestions
+from imlir.debugging.subject import Subject
 from imlir.errors import Error
 from imlir.lowering.rules import LEVELS
-from imlir.trace import Trace
+from imlir.trace import Stage, Trace
 from imlir.views import traces, view
-from imlir.views.view import View
+from imlir.views.view import FAINT, View
+
+_SHOWN_RESULT = 40
 
 
 @command("Transform", ":canonicalize [TARGET]", "fold and simplify a copy", "<target>")
@@ -22,11 +26,13 @@ def _canonicalize(request: Request) -> View:
 @command(
     "Transform",
     ":pass [TARGET] PIPELINE",
-    "run passes on a copy: names, mlir-opt flags or a textual pipeline",
+    "run passes on a copy: names, mlir-opt flags, a textual pipeline or a RUN line",
     "<target> <pass>",
 )
 def _pass(request: Request) -> View:
-    target, pipeline = request.match(rf"{TARGET}(?![@%])(\S.*?)").groups()
+    # Each line of a pasted `// RUN:` looks like a comment.
+    rest = r"\S.*" if "RUN:" in request.text else r"\S.*?"
+    target, pipeline = request.match(rf"{TARGET}(?![@%])({rest})").groups()
     return _apply(request, target, pipeline)
 
 
@@ -38,30 +44,58 @@ def _pass(request: Request) -> View:
 )
 def _lower(request: Request) -> View:
     target, level = request.match(rf"{TARGET}(?:to\s+(\w+))?").groups()
-    return extend(request, target, lambda trace: trace._lowered(level or "llvm"), with_scripts=False)
+    return extend(request, _walk(request, target), lambda stage: stage.lower(level or "llvm"))
+
+
+@command("Transform", ":transform [TARGET] @sequence", "apply a `transform.named_sequence` to a copy", "<target>")
+def _transform(request: Request) -> View:
+    target, sequence = request.match(rf"(?:({SYMBOL}|{VALUE})\s+)?({SYMBOL})").groups()
+    return _with_result(request, _walk(request, target), lambda stage: stage.transform(sequence))
+
+
+@command("Transform", ":suggest [TARGET]", "list the passes that would change the current stage", "<target>")
+def _suggest(request: Request) -> View:
+    walk = request.console.walk = _walk(request, request.match(TARGET)[1])
+    return traces.suggested(walk.stage, suggestions.suggest(request.session._core.toolbox, walk.stage._record))
 
 
 def _apply(request: Request, target: str | None, pipeline: str) -> View:
-    listing = extend(request, target, lambda trace: trace._applied(pipeline))
-    assert request.console.walk is not None
-    result = request.console.walk.trace.stages[-1]._printed(elide=True)
-    return View.lines([listing, view.code(without_outer_module(result))])
+    return _with_result(request, _walk(request, target, with_scripts=True), lambda stage: stage.apply(pipeline))
 
 
-def extend(request: Request, target: str | None, grow: Callable[[Trace], Trace], with_scripts: bool = True) -> View:
+def _with_result(request: Request, walk: Walk, grow: Callable[[Stage], Trace]) -> View:
+    listing = extend(request, walk, grow)
+    return View.lines([listing, view.folded_code(walk.stage._shown, "`:stage all` shows them", _SHOWN_RESULT)])
+
+
+def _walk(request: Request, target: str | None, with_scripts: bool = False) -> Walk:
     """With a target it starts a trace; without one it goes on from the current stage, if there is one."""
-    console, core = request.console, request.session._core
-    walk = console.walk
-    if target or walk is None or not walk.is_current:
-        chosen = request.target(target)
-        walk = Walk(Trace(core, core.select(chosen, with_scripts=with_scripts)), 0, chosen, with_scripts)
-    start = walk.position + 1
+    walk = request.console.walk
+    if walk and not target and walk.is_current:
+        return walk
+    return Walk(Trace(trace.first_stage(Subject.of(request.session._core, request.target(target), with_scripts))))
+
+
+def stage_for(request: Request, target: str | None) -> Stage:
+    """A copy of the target; without one, the current stage, or else everything. The walk stays as it is."""
+    return _walk(request, target).stage
+
+
+def extend(request: Request, walk: Walk, grow: Callable[[Stage], Trace]) -> View:
+    """Go on from the current stage of `walk`, and list what is new. A pass that fails leaves the walk at its input."""
     try:
-        trace = grow(walk.up_to_here())
+        return _adopted(request, walk, grow(walk.stage))
     except Error as error:
-        if error.trace and len(error.trace.stages) > start:
-            console.show(traces.overview(error.trace, start))
-            console.walk = Walk(error.trace, len(error.trace.stages) - 1, walk.target, walk.with_scripts)
+        if error.trace:
+            request.console.show(_adopted(request, walk, error.trace))
         raise
-    console.walk = Walk(trace, len(trace.stages) - 1, walk.target, walk.with_scripts)
-    return traces.overview(trace, start)
+
+
+def _adopted(request: Request, walk: Walk, grown: Trace) -> View:
+    start = walk.position + 1
+    left = walk.adopt(grown)
+    request.console.walk = walk
+    lines = [traces.overview(grown, start)]
+    if left:
+        lines.append(View.of((FAINT, f"a new branch; `:diff {walk.label(left)}` compares the old one's end with this")))
+    return View.lines(lines)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from imlir.building.printing import bytecode_of
-from imlir.lowering import passes
+from imlir.lowering import census, passes, scripts
 from imlir.lowering.pipelines import Step
 from imlir.lowering.survey import Survey
 from imlir.worker import serve, workspace
@@ -18,50 +18,90 @@ from imlir.worker import serve, workspace
 @dataclass(frozen=True)
 class StageRecord:
     name: str
+    step: Step | None
+    """`None` for the input, and for an edit."""
     pipeline: str
     """What reproduces it inside `builtin.module(...)`."""
     why: str
     bytecode: bytes
     ops: Counter[str]
-    seconds: float
-    changed: bool
+    seconds: float = 0.0
+    changed: bool = False
     remark: str = ""
 
 
+def record_of(module: Any, name: str) -> StageRecord:
+    """For a stage that no pass made."""
+    return StageRecord(name, None, "", "", bytecode_of(module), census.count_ops(module))
+
+
+def differ(before: StageRecord, after: StageRecord, module: Any) -> bool:
+    """`module` is what `after` records. Bytecode also holds locations and the order of uses, which are no change."""
+    if before.bytecode == after.bytecode or before.ops != after.ops:
+        return before.bytecode != after.bytecode
+    return workspace.generic_text(workspace.load(before.bytecode)) != workspace.generic_text(module)
+
+
 class PipelineRun:
-    """With `is_traced`, each stage is sent to the session as it is made, so a crash loses none."""
+    """Given the record of `module`, it sends each stage to the session as it is made, so a crash loses none."""
 
-    def __init__(self, module: Any, python_passes: Collection[str] = (), is_traced: bool = False) -> None:
+    def __init__(self, module: Any, python_passes: Collection[str] = (), start: StageRecord | None = None) -> None:
         self.module = module
-        self.survey = Survey(module)
         self._python_passes = python_passes
-        self._is_traced = is_traced
+        self._survey: Survey | None = None
+        self._last = start
 
-    def report_input(self) -> None:
-        serve.ask("stage", StageRecord("input", "", "", bytecode_of(self.module), self.survey.ops, 0.0, False))
+    @property
+    def survey(self) -> Survey:
+        """It costs more than most passes, so only the planner pays for it."""
+        self._survey = self._survey or Survey(self.module)
+        return self._survey
 
     def edited(self) -> None:
         """To be called after `module` has been changed by other means."""
-        self.survey = Survey(self.module)
+        self._survey = None
 
     def apply(self, step: Step, why: str = "", keep_idle: bool = True) -> None:
-        before = self.survey
+        if self._last:
+            serve.ask("starting", step)
         start = time.perf_counter()
-        if step.name in self._python_passes:
-            serve.announce(f"running the pass `{step.name}`")
-            self.module = workspace.load(serve.ask("python_pass", step.name, bytecode_of(self.module)))
-            pipeline = step.name
-        else:
-            pipeline = passes.run(self.module, step)
+        pipeline = self._run(step)
         seconds = time.perf_counter() - start
         self.edited()
-        changed = self.survey.text != before.text
-        if self._is_traced and (changed or keep_idle):
-            missing = [op for op in step.nest if op != "any" and op not in before.ops]
-            missing += [pipeline.partition("(")[0]] if not step.nest and "(" in pipeline.partition("{")[0] else []
-            absent = next((op for op in missing if op not in before.ops), None)
-            remark = f"it runs on `{absent}`, and there is none" if absent else ""
-            record = StageRecord(
-                step.name, pipeline, why, bytecode_of(self.module), self.survey.ops, seconds, changed, remark
-            )
-            serve.ask("stage", record)
+        if self._last:
+            self._report(self._last, step, pipeline, why, seconds, keep_idle)
+
+    def _run(self, step: Step) -> str:
+        if step.name in self._python_passes:
+            serve.announce(f"running the pass `{step.name}`")
+            self.module = workspace.load(serve.ask("python_pass", step, bytecode_of(self.module)))
+            return step.name
+        if step.library or step.name == scripts.ERASE:
+            scripts.run(self.module, step)
+            return str(step)
+        return passes.run(self.module, step)
+
+    def _report(self, last: StageRecord, step: Step, pipeline: str, why: str, seconds: float, keep_idle: bool) -> None:
+        bytecode = bytecode_of(self.module)
+        # An idle pass then costs the session no memory.
+        is_same = bytecode == last.bytecode
+        ops = last.ops if is_same else census.count_ops(self.module)
+        record = StageRecord(step.name, step, pipeline, why, last.bytecode if is_same else bytecode, ops, seconds)
+        changed = differ(last, record, self.module)
+        self._last = replace(record, changed=changed, remark="" if changed else self._misplacement(pipeline))
+        if changed or keep_idle:
+            serve.ask("stage", replace(self._last, bytecode=b"") if is_same else self._last)
+        else:
+            self._last = last
+            serve.ask("starting", None)
+
+    def _misplacement(self, pipeline: str) -> str:
+        """MLIR says nothing of a pass that is nested under ops which are not there."""
+        *path, _ = pipeline.partition("{")[0].partition(",")[0].split("(")
+        level = [self.module.operation]
+        for depth, name in enumerate(path):
+            inside = [op for outer in level for region in outer.regions for block in region for op in block]
+            level = [op.operation for op in inside if name in ("any", op.operation.name)]
+            if not level:
+                return f"it is nested under `{'/'.join(path[: depth + 1])}`, which matches nothing"
+        return ""

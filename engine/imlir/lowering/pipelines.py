@@ -21,6 +21,8 @@ class Step:
     options: str = ""
     nest: tuple[str, ...] = ()
     """The ops under which it was told to run, inside the outer module. Without any, it is nested where it belongs."""
+    library: str = ""
+    """For the transform interpreter, the module that holds its sequence."""
 
     def __str__(self) -> str:
         return f"{self.name}{{{self.options}}}" if self.options else self.name

@@ -1,8 +1,9 @@
-"""Passes written in Python. Each run is in a fork of the session: it sees the user's variables, and may crash."""
+"""Passes and patterns in Python. Each run is in a fork of the session: it sees the user's variables and may crash."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import os
 import pickle
@@ -10,7 +11,7 @@ import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from imlir import bindings
@@ -18,12 +19,93 @@ from imlir.bindings import ir
 from imlir.building.hints import reworded
 from imlir.building.printing import bytecode_of
 from imlir.errors import Crash, Error, Note
+from imlir.lowering.pipelines import Step
 from imlir.worker import workspace
 
 PythonPass = Callable[[Any], object]
+Pattern = Callable[[Any, Any], object]
+"""Given an op and a rewriter."""
+
+_MOST_REWRITES = 1000
+"""Beyond these, and 20 for each op, patterns are taken to go round in circles."""
 
 
-def run(name: str, function: PythonPass, bytecode: bytes) -> bytes:
+class Patterns:
+    """A pass that applies patterns until none matches. It folds nothing, so each change is the user's own."""
+
+    def __init__(self, patterns: Mapping[tuple[str, str], Pattern] = {}) -> None:
+        self._patterns = patterns
+        self.__doc__ = next((function.__doc__ for function in patterns.values() if function.__doc__), None)
+
+    def including(self, op_name: str, function: Pattern) -> Patterns:
+        """A function replaces an earlier one of its name, as when a cell is run again."""
+        if not isinstance(op_name, str) or not bindings.local_context().is_registered_operation(op_name):
+            raise Error(f"there is no op `{op_name}` for the pattern to match")
+        return Patterns({**self._patterns, (op_name, getattr(function, "__name__", "")): function})
+
+    def __call__(self, module: Any) -> None:
+        rewrite = bindings.load("rewrite")
+        patterns, config = rewrite.RewritePatternSet(), rewrite.GreedyRewriteConfig()
+        driver = _Driver(_MOST_REWRITES + 20 * len(workspace.operations(module)))
+        for (op_name, _), function in self._patterns.items():
+            patterns.add(op_name, functools.partial(driver.attempt, function))
+        config.enable_folding = config.enable_constant_cse = False
+        config.region_simplification_level = rewrite.GreedySimplifyRegionLevel.DISABLED
+        rewrite.apply_patterns_and_fold_greedily(module, patterns.freeze(), config)
+        if driver.failure:
+            raise driver.failure
+
+
+class _Driver:
+    """Stands between MLIR and a pattern: an exception must not unwind through native frames."""
+
+    def __init__(self, allowance: int) -> None:
+        self.failure: Exception | None = None
+        self._allowance = allowance
+
+    def attempt(self, function: Pattern, op: Any, rewriter: Any) -> bool:
+        """As MLIR has it, true means that the pattern did not match."""
+        if self.failure:
+            return True
+        watched = _Rewriter(rewriter)
+        try:
+            with rewriter.ip, op.location:
+                function(op, watched)
+        except Exception as error:
+            self.failure = error
+        self._allowance -= watched.is_used
+        if self._allowance < 0:
+            self.failure = Error("its patterns never settle", help="a pattern must not match what it builds")
+        return not watched.is_used
+
+
+class _Rewriter:
+    """A pattern has matched if it has used this, whatever it returns."""
+
+    def __init__(self, rewriter: Any) -> None:
+        self.ip = rewriter.ip
+        self.is_used = False
+        self._rewriter = rewriter
+
+    def replace_op(self, op: Any, replacement: Any) -> None:
+        """`replacement` is an op, a value or a list of values."""
+        values = [replacement] if isinstance(replacement, ir.Value) else getattr(replacement, "results", replacement)
+        if len(values) != len(op.results):
+            raise ValueError(f"`{op.name}` has {len(op.results)} results, and {len(values)} were given")
+        self._rewriter.replace_op(op, list(values))
+        self.is_used = True
+
+    def erase_op(self, op: Any) -> None:
+        if any(next(iter(result.uses), None) for result in op.results):
+            raise ValueError(f"the results of `{op.name}` are still used")
+        self._rewriter.erase_op(op)
+        self.is_used = True
+
+
+def run(step: Step, function: PythonPass, bytecode: bytes) -> bytes:
+    name = step.name
+    if step.options:
+        raise Error(f"the pass `{name}` is written in Python, and takes no options")
     bindings.local_context()  # Loads the libraries here, once, and not in every fork.
     reading, writing = os.pipe()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -39,7 +121,7 @@ def run(name: str, function: PythonPass, bytecode: bytes) -> bytes:
         status = os.waitpid(child, 0)[1]
     if not report:
         cause = signal.strsignal(os.WTERMSIG(status)) if os.WIFSIGNALED(status) else "it exited"
-        fix = "an exception inside `walk`, or the use of an erased op, ends the process"
+        fix = "using an op after it has been erased ends the process"
         raise Crash(f"the pass `{name}` crashed ({str(cause).lower()})", help=fix)
     printed, outcome = pickle.loads(report)
     sys.stdout.write(printed)
@@ -61,15 +143,46 @@ def _be_the_child(name: str, function: PythonPass, bytecode: bytes, pipe: int) -
 
 def _outcome(name: str, function: PythonPass, bytecode: bytes) -> bytes | Error:
     module = workspace.parse(bytecode)
+    _guard_walks()
     try:
         function(module)
-    except Exception as error:
-        frames = error.__traceback__ and error.__traceback__.tb_next
-        lines = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-        return Error(f"the pass `{name}` raised {type(error).__name__}: {error}", notes=[Note(lines)])
+    except (Exception, SystemExit) as error:
+        return _explained(name, error)
     try:
         module.operation.verify()
     except ir.MLIRError as error:
         said = workspace.diagnostic_of(error)
         return Error(f"the pass `{name}` left IR that does not verify: {reworded(said.message)}", said.span)
     return bytecode_of(module)
+
+
+def _guard_walks() -> None:
+    """For this fork only. In the bindings, an exception inside `walk` aborts the process."""
+    native = ir.Operation.walk
+
+    def walk(self: Any, callback: Callable[[Any], Any], *arguments: Any, **options: Any) -> None:
+        failures: list[BaseException] = []
+
+        def visit(op: Any) -> Any:
+            try:
+                result = callback(op)
+            except BaseException as error:
+                failures.append(error)
+                return ir.WalkResult.INTERRUPT
+            return result if isinstance(result, ir.WalkResult) else ir.WalkResult.ADVANCE
+
+        native(self, visit, *arguments, **options)
+        if failures:
+            raise failures[0]
+
+    ir.Operation.walk = ir.OpView.walk = walk
+
+
+def _explained(name: str, error: BaseException) -> Error:
+    if isinstance(error, Error):
+        said = error.diagnostic
+        return Error(f"the pass `{name}` failed: {said.message}", said.span, notes=said.notes, help=said.help)
+    report = traceback.TracebackException.from_exception(error)
+    report.stack = traceback.StackSummary.from_list([frame for frame in report.stack if frame.filename != __file__])
+    lines = "".join(report.format()).rstrip()
+    return Error(f"the pass `{name}` raised {type(error).__name__}: {error}", notes=[Note(lines)])

@@ -3,17 +3,37 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from imlir.errors import Error
 from imlir.lowering import pipelines, python_passes, tracing
 from imlir.lowering.pipeline_run import StageRecord
-from imlir.lowering.python_passes import PythonPass
+from imlir.lowering.pipelines import Step
+from imlir.lowering.python_passes import Pattern, Patterns, PythonPass
 from imlir.lowering.rules import RULES, Rule, check_level
 from imlir.worker.process import Services, Worker
 
-Report = Callable[[StageRecord], None]
+
+@dataclass
+class Recording:
+    """What the worker has reported of a run, which outlasts a failure or a crash."""
+
+    records: list[StageRecord]
+    """The first is the one that it starts from."""
+    running: Step | None = None
+
+    @property
+    def services(self) -> Services:
+        return {"starting": self._start, "stage": self._finish}
+
+    def _start(self, step: Step | None) -> None:
+        self.running = step
+
+    def _finish(self, record: StageRecord) -> None:
+        """A record without bytecode has that of the one before."""
+        self.running = None
+        self.records.append(record if record.bytecode else replace(record, bytecode=self.records[-1].bytecode))
 
 
 @dataclass
@@ -30,7 +50,7 @@ class Toolbox:
 
     @property
     def services(self) -> Services:
-        return {"python_pass": lambda name, bytecode: python_passes.run(name, self.passes[name], bytecode)}
+        return {"python_pass": lambda step, bytecode: python_passes.run(step, self.passes[step.name], bytecode)}
 
     def define_pass(self, name: str, function: PythonPass) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][\w-]*", name):
@@ -40,18 +60,23 @@ class Toolbox:
         self.passes[name] = function
         self.version += 1
 
+    def define_pattern(self, name: str, op_name: str, function: Pattern) -> None:
+        known = self.passes.get(name)
+        self.define_pass(name, (known if isinstance(known, Patterns) else Patterns()).including(op_name, function))
+
     def add_rule(self, rule: Rule) -> None:
         check_level(rule.level)
         pipelines.parse(rule.pipeline)
         self.own_rules = (rule, *(other for other in self.own_rules if other.pipeline != rule.pipeline))
         self.version += 1
 
-    def apply(self, source: str | bytes, pipeline: str, report: Report) -> None:
-        steps = pipelines.parse(pipeline)
-        services = {**self.services, "stage": report}
-        self.worker.call("running passes", tracing.apply, source, steps, set(self.passes), services=services)
+    def apply(self, recording: Recording, steps: Sequence[Step]) -> None:
+        self._record("running passes", recording, tracing.apply, steps)
 
-    def lower(self, source: str | bytes, level: str, report: Report) -> None:
+    def lower(self, recording: Recording, level: str) -> None:
         check_level(level)
-        services = {**self.services, "stage": report}
-        self.worker.call("lowering", tracing.lower, source, level, self.rules, set(self.passes), services=services)
+        self._record("lowering", recording, tracing.lower, level, self.rules)
+
+    def _record(self, doing: str, recording: Recording, function: Callable[..., None], *arguments: object) -> None:
+        services = {**self.services, **recording.services}
+        self.worker.call(doing, function, recording.records[0], set(self.passes), *arguments, services=services)

@@ -1,23 +1,81 @@
-"""A trace as a list of stages."""
+"""A trace as a list of stages, and what a pass does to the count of ops."""
 
 from __future__ import annotations
 
+import textwrap
 from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from imlir.trace import Trace
-from imlir.views.view import FAINT, STRONG, View, table
+from imlir.debugging.suggestions import Suggestions
+from imlir.errors import counted
+from imlir.lowering import catalog, scripts
+from imlir.lowering.pipelines import Step
+from imlir.lowering.toolbox import Toolbox
+from imlir.views.view import ACCENT, ERROR, FAINT, STRONG, View
+
+if TYPE_CHECKING:
+    from imlir.trace import Stage, Trace
+
+_LISTED = 4
 
 
-def overview(trace: Trace, start: int = 1) -> View:
-    """The stages from `start` on."""
-    rows: list[list[View | str]] = []
-    for number, stage in list(enumerate(trace.stages))[start:]:
-        record = stage._record
-        effect = _effect(trace.stages[number - 1]._record.ops, record.ops) if record.changed else "no change"
-        rows.append(
-            [f"{number:2}", View.of((STRONG, stage.name)), effect, View.of((FAINT, record.remark or stage._summary))]
+def overview(trace: Trace, start: int = 1, current: Stage | None = None, names: Mapping[str, Stage] = {}) -> View:
+    """The stages from `start` on, each on two lines."""
+    stages = trace.stages[start:]
+    width = max((len(stage.name) for stage in stages), default=0)
+    lines = []
+    for number, stage in enumerate(stages, start):
+        pointer = (ACCENT, ">" if stage is current else " ")
+        lines += [
+            View.of(pointer, headline(number, stage, width), (ACCENT, _labels(stage, names))),
+            _purpose_line(stage),
+        ]
+    if trace._failure and trace._failure.step:
+        lines.append(
+            View.of(f" {len(trace.stages):2} ", (STRONG, f"{trace._failure.step.name:{width}}  "), (ERROR, "failed"))
         )
-    return table(rows) if rows else View.of((FAINT, "no pass is needed"))
+    return View.lines(lines) if lines else View.of((FAINT, "no pass is needed"))
+
+
+def branch(label: str, other: Trace, current: Trace, names: Mapping[str, Stage]) -> View:
+    """On one line, the stages that `current` does not share."""
+    shared = sum(stage in current.stages for stage in other.stages)
+    own = ", ".join(stage.name + _labels(stage, names) for stage in other.stages[shared:])
+    return View.of((ACCENT, label), (FAINT, f" from stage {shared - 1}: " if shared else " from another input: "), own)
+
+
+def _labels(stage: Stage, names: Mapping[str, Stage]) -> str:
+    return "".join(f" [{name}]" for name, named in names.items() if named is stage)
+
+
+def heading(number: int, stage: Stage, width: int = 0) -> View:
+    """The headline, over a line on what the pass is for."""
+    return View.lines([headline(number, stage, width), _purpose_line(stage)])
+
+
+def _purpose_line(stage: Stage) -> View:
+    return View.of((FAINT, f"    {stage._summary}")) if stage._summary else View()
+
+
+def headline(number: int, stage: Stage, width: int = 0) -> View:
+    record = stage._record
+    if stage._parent is None:
+        outcome = ", ".join(f"{name} {count}" for name, count in by_dialect(record.ops).most_common())
+    elif record.changed:
+        outcome = effect(stage._parent._record.ops, record.ops)
+    else:
+        outcome = f"no change: {record.remark}" if record.remark else "no change"
+    time = f"{record.seconds * 1000:7.1f} ms  " if record.step else " " * 12 * bool(width)
+    return View.of(f"{number:2} ", (STRONG, f"{stage.name:{width}}"), (FAINT, time or "  "), outcome)
+
+
+def purpose(step: Step | None, toolbox: Toolbox) -> str:
+    if step is None:
+        return ""
+    if step.name in toolbox.passes:
+        return (toolbox.passes[step.name].__doc__ or "").strip().split("\n")[0] or "your own, in Python"
+    return f"applies `@{scripts.entry_of(step)}`" if step.library else catalog.summaries().get(step.name, "")
 
 
 def by_dialect(ops: Counter[str]) -> Counter[str]:
@@ -27,10 +85,28 @@ def by_dialect(ops: Counter[str]) -> Counter[str]:
     return dialects
 
 
-def _effect(before: Counter[str], after: Counter[str]) -> str:
-    old, new = by_dialect(before), by_dialect(after)
-    del old["builtin"], new["builtin"]
-    fewer, more = (", ".join(name for name, _ in difference.most_common(3)) for difference in (old - new, new - old))
-    return (
-        f"{fewer} -> {more}" if fewer and more else f"fewer {fewer}" if fewer else f"more {more}" if more else "changed"
-    )
+def effect(before: Counter[str], after: Counter[str]) -> str:
+    """By dialect; or by op, where no dialect has more or fewer."""
+    for old, new in ((by_dialect(before), by_dialect(after)), (before, after)):
+        names = [name for difference in (old - new, new - old) for name, _ in difference.most_common()]
+        if names:
+            more = [f"and {len(names) - _LISTED} more"] if len(names) > _LISTED else []
+            return ", ".join([*(f"{name} {old[name]} -> {new[name]}" for name in names[:_LISTED]), *more])
+    return "the same ops, with other operands, types, attributes or order"
+
+
+def suggested(stage: Stage, found: Suggestions) -> View:
+    firsts = [name for name in found.effects if name not in found.twins]
+    width = max(map(len, firsts), default=0)
+    lines = []
+    for name in firsts:
+        lines.append(View.of((STRONG, f"{name:{width}}  "), effect(stage._record.ops, found.effects[name])))
+        twins = ", ".join(twin for twin, first in found.twins.items() if first == name)
+        said = [purpose(Step(name), stage._core.toolbox), f"the same here: {twins}" if twins else ""]
+        remark = textwrap.fill("; ".join(filter(None, said)), 110, break_on_hyphens=False)
+        lines += [View.of((FAINT, textwrap.indent(remark, "    ")))] if remark else []
+    lines = lines or [View.of((FAINT, "no pass would change it"))]
+    if found.crashed:
+        crashed = f"{counted(len(found.crashed), 'pass', 'passes')} crashed or hung on it: "
+        lines.append(View.of((ERROR, crashed), ", ".join(found.crashed)))
+    return View.lines(lines)

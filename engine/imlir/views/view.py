@@ -15,6 +15,9 @@ from imlir.syntax.colours import Styled, colour_mlir
 
 FAINT, STRONG, ERROR, ACCENT = Comment, Generic.Strong, Generic.Error, Generic.Subheading
 ADDED, REMOVED = Generic.Inserted, Generic.Deleted
+ADDED_WORD, REMOVED_WORD = ADDED.Word, REMOVED.Word
+SHOWN_LINES = 200
+_LONGEST_FOLD = 4000
 
 # The terminal's own sixteen colours, and mid-tones for HTML, read on both light and dark backgrounds.
 _STYLES: dict[_TokenType, tuple[str, str]] = {
@@ -34,6 +37,8 @@ _STYLES: dict[_TokenType, tuple[str, str]] = {
     ACCENT: ("1;36", "color:#169aa5;font-weight:bold"),
     ADDED: ("32", "color:#2f9b47"),
     REMOVED: ("31", "color:#e5484d"),
+    ADDED_WORD: ("1;4;32", "color:#2f9b47;font-weight:bold;background-color:rgba(47,155,71,0.2)"),
+    REMOVED_WORD: ("1;4;31", "color:#e5484d;font-weight:bold;background-color:rgba(229,72,77,0.2)"),
 }
 _ROLES = {"error": ERROR, "message": STRONG, "gutter": FAINT, "source": Text, "underline": ERROR, "label": ACCENT}
 Part = str | Styled | Iterable[Styled]
@@ -101,6 +106,47 @@ class View:
 
 def code(text: str) -> View:
     return View.of(colour_mlir(text.rstrip("\n")))
+
+
+def split(whole: View) -> list[View]:
+    """Its lines."""
+    lines: list[list[Styled]] = [[]]
+    for kind, text in whole.pieces:
+        first, *others = text.split("\n")
+        lines[-1].append((kind, first))
+        lines += [[(kind, other)] for other in others]
+    return [View(tuple(line)) for line in lines]
+
+
+def folded(whole: View, hint: str, limit: int = SHOWN_LINES) -> View:
+    """The first lines of what is long. `hint` says how to see the rest, which HTML holds behind a fold."""
+    lines = split(whole)
+    if len(lines) <= limit * 5 // 4:
+        return whole
+    head, count = View.lines(lines[:limit]), len(lines) - limit
+    cut = View.lines([head, _left_out(count, hint)])
+    if len(lines) > _LONGEST_FOLD:
+        return cut
+    fold = details(View.of((FAINT, f"{count:,} more lines")), View.lines(lines[limit:]).html)
+    return View(cut.pieces, whole.markup or head.html + fold)
+
+
+def folded_code(text: str, hint: str, limit: int = SHOWN_LINES) -> View:
+    """What no fold would hold is not coloured either."""
+    lines = text.rstrip("\n").split("\n")
+    if len(lines) <= _LONGEST_FOLD:
+        return folded(code(text), hint, limit)
+    return View.lines([code("\n".join(lines[:limit])), _left_out(len(lines) - limit, hint)])
+
+
+def _left_out(count: int, hint: str) -> View:
+    return View.of((FAINT, f"... {count:,} more lines; {hint}"))
+
+
+def details(summary: View, body_html: str, is_open: bool = False) -> str:
+    """A fold that needs neither script nor style sheet."""
+    label = f'<summary style="cursor:pointer;font-family:monospace;white-space:pre-wrap">{summary.spans}</summary>'
+    return f"<details{' open' * is_open}>{label}{body_html}</details>"
 
 
 def table(rows: Sequence[Sequence[View | str]], indent: str = "") -> View:

@@ -1,0 +1,44 @@
+"""A broken pass, or the program that it made, may never end."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator
+
+from imlir.errors import Crash
+from imlir.worker.process import Worker
+
+
+class Overdue(Crash):
+    """The worker was ended because it took too long."""
+
+
+@contextlib.contextmanager
+def deadline(worker: Worker, seconds: float | None) -> Iterator[None]:
+    if seconds is None:
+        yield
+        return
+    expired = threading.Event()
+    pid = worker.pid
+
+    def expire() -> None:
+        expired.set()
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+    timer = threading.Timer(seconds, expire)
+    timer.start()
+    try:
+        yield
+    except Crash:
+        if expired.is_set():
+            raise Overdue(f"it was still running after {seconds:.0f} s") from None
+        raise
+    finally:
+        timer.cancel()
+        timer.join()
+        if expired.is_set():
+            worker.stop()

@@ -1,0 +1,60 @@
+"""Adopt a stage: define again what the trace started from."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from imlir.building import linking, parsing
+from imlir.building.definitions import SESSION_FUNCTION, Slot
+from imlir.building.parsing import Parsed
+from imlir.building.store import Unit
+from imlir.core import Core
+from imlir.debugging.subject import Subject
+from imlir.errors import Error
+from imlir.lowering.pipeline_run import StageRecord
+
+_USE_A_FUNCTION = "make a function of them with `:func`, and keep a stage of that"
+
+
+def keep(subject: Subject, start: StageRecord, record: StageRecord) -> Unit:
+    core, target = subject.core, subject.target
+    if not subject.is_current:
+        raise Error("what this trace started from has been edited since", help="start a new trace")
+    if isinstance(target, str) and target.startswith("@") and len(core.builder.admission.find_path(target)) > 1:
+        raise Error(
+            f"`{target}` cannot be replaced by itself, inside its module", help="start the trace from the module"
+        )
+    before, after = (core.worker.call("reading the stage", parsing.parse, r.bytecode, True) for r in (start, record))
+    with core.building() as unit:
+        if any(symbol.name == SESSION_FUNCTION for symbol in after.symbols):
+            raise Error("top-level ops cannot be kept once their function is lowered", help=_USE_A_FUNCTION)
+        core.builder.admission.whole(replace(after, inputs=[], ops=[], named=[]))
+        if (before.ops, before.named) != (after.ops, after.named):
+            _rebind(core, target, after)
+    return unit
+
+
+def _rebind(core: Core, target: str | Slot | None, parsed: Parsed) -> None:
+    """Add the stage's top-level ops, and give their results the names of the values that they replace."""
+    store = core.store
+    if target in (None, f"@{SESSION_FUNCTION}"):
+        results = sorted({slot for slots in store.names.values() for slot in slots}, key=lambda slot: slot.id)
+        used = {*results, *(slot for op in store.ops for slot in op.operands)}
+        inputs = [slot for slot in store.inputs if slot in used]
+    else:
+        results = list(core.named(target)) if isinstance(target, str) else [target] if target else []
+        inputs = linking.dependencies(store, results)[0]
+    if impure := next((op for op in parsed.ops if not op.is_pure), None):
+        message = f"these top-level ops cannot be kept: `{impure.name}` would have its effect a second time"
+        raise Error(message, impure.span, help=_USE_A_FUNCTION)
+    if [type_ for _, type_, _ in parsed.inputs] != [slot.type for slot in inputs] or len(parsed.named) != len(results):
+        raise Error("these top-level ops cannot be kept: their inputs or results have changed", help=_USE_A_FUNCTION)
+    slots = list(inputs)
+    for op in parsed.ops:
+        slots += core.builder.admission._add_op(op, slots)
+    successors = {old: slots[position] for old, position in zip(results, parsed.named, strict=True)}
+    for old, new in successors.items():
+        new.name = new.name or old.name
+    for name, group in list(store.names.items()):
+        if (renewed := tuple(successors.get(slot, slot) for slot in group)) != group:
+            store.bind(name, renewed)

@@ -1,0 +1,62 @@
+"""Which lines of the user's source each line of a stage came from."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from imlir.building import printing
+from imlir.building.constants import SHOWN_ELEMENTS
+from imlir.debugging.listing import without_outer_module
+from imlir.syntax.tokens import STRING, unquoted
+from imlir.worker import workspace
+
+Place = tuple[str, int]
+_ALIAS = re.compile(r"(#loc\d*) = (loc\(.*)")
+_MENTION = re.compile(rf"({STRING}):(\d+):\d+|{STRING}|(#loc\d*)")
+_TRAILER = re.compile(r" loc\((#loc\d*)\)$")
+
+
+class Origin(NamedTuple):
+    text: str
+    """A line of the stage."""
+    places: tuple[Place, ...]
+    """Each is a cell or file, and a line in it from 1. Fusing and inlining give several; a lone `}` has none."""
+
+
+def trace_lines(bytecode: bytes) -> list[Origin]:
+    """In the worker. The module is printed twice, with and without locations, and the lines correspond."""
+    module = workspace.load(bytecode)
+    shown = _without_aliases(printing.text_of(module, elide=True))
+    located = module.operation.get_asm(
+        enable_debug_info=True, large_elements_limit=SHOWN_ELEMENTS, assume_verified=True
+    )
+    places: dict[str, tuple[Place, ...]] = {}
+    for alias in filter(None, map(_ALIAS.fullmatch, located.split("\n"))):
+        mentions = _MENTION.findall(alias[2])
+        found: list[Place] = []
+        for file, row, other in mentions:
+            found += [(unquoted(file), int(row))] if file else places.get(other, ())
+        places[alias[1]] = tuple(dict.fromkeys(place for place in found if place[1]))
+    by_line: list[tuple[Place, ...]] = []
+    openers: dict[int, int] = {}
+    for number, line in enumerate(_without_aliases(located)):
+        by_line.append(())
+        indent = len(line) - len(line.lstrip())
+        # The location of an op with regions follows its last brace.
+        if not line.lstrip().startswith(("}", "^", "]", ")")):
+            openers.setdefault(indent, number)
+        if trailer := _TRAILER.search(line):
+            by_line[openers.pop(indent, number)] = places.get(trailer[1], ())
+        elif line.startswith(("#", "!")) or not line:
+            openers.pop(indent, None)
+    text = "\n".join(shown) + "\n"
+    bare = without_outer_module(text)
+    if bare != text:
+        start = shown.index("module {")
+        by_line = by_line[:start] + by_line[start + 1 :]
+    return [Origin(*pair) for pair in zip(bare.rstrip("\n").split("\n"), by_line, strict=False)]
+
+
+def _without_aliases(text: str) -> list[str]:
+    return [line for line in text.rstrip("\n").split("\n") if not _ALIAS.match(line)]

@@ -1,0 +1,155 @@
+"""Shrink the input of a pass for as long as the pass still fails, crashes or miscompiles it."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+from imlir.debugging import outcomes, shrinking
+from imlir.debugging.bisection import PATIENCE, Progress, Verdict
+from imlir.debugging.deadline import Overdue, deadline
+from imlir.debugging.outcomes import Tolerance
+from imlir.debugging.subject import Subject
+from imlir.errors import Crash, Error, counted
+from imlir.lowering.pipeline_run import StageRecord
+from imlir.lowering.pipelines import Step
+from imlir.lowering.toolbox import Recording
+from imlir.syntax.types import function_type, signature
+
+Test = Callable[[StageRecord], bool]
+
+
+def of_failure(subject: Subject, given: StageRecord, step: Step, say: Progress) -> StageRecord:
+    def complaint(record: StageRecord, seconds: float | None) -> str | None:
+        try:
+            with deadline(subject.core.worker, seconds):
+                _after(subject, record, step)
+        except Error as error:
+            return _gist(error)
+        return None
+
+    start = time.perf_counter()
+    wanted = complaint(given, None)
+    if wanted is None:
+        raise Error(f"the pass `{step.name}` did not fail again on the same input")
+    patience = PATIENCE + 20 * (time.perf_counter() - start)
+    return _Reducer(subject, given, lambda record: complaint(record, patience) == wanted, None, say).run()
+
+
+def of_miscompile(
+    subject: Subject, given: StageRecord, step: Step, verdict: Verdict, tolerance: Tolerance, say: Progress
+) -> StageRecord:
+    core = subject.core
+    patience = PATIENCE + 20 * verdict.seconds
+
+    def miscompiles(record: StageRecord) -> bool:
+        try:
+            with deadline(core.worker, patience):
+                after = _after(subject, record, step)
+                if not after.changed:
+                    return False
+                own = subject.function_types(record).get(verdict.entry) or verdict.type
+                type_ = function_type(signature(verdict.type)[0], signature(own)[1])
+                good, bad = (subject.callee(each, verdict.entry, type_) for each in (record, after))
+                expected = outcomes.observe(core, good, verdict.arguments)
+        except Error:
+            return False
+        try:
+            with deadline(core.worker, patience):
+                got = outcomes.observe(core, bad, verdict.arguments)
+                # Removing a store can leave a read of garbage, which differs for no fault of the pass.
+                again = outcomes.observe(core, good, verdict.arguments)
+        except Error as error:
+            return verdict.error is not None and _gist(error) == _gist(verdict.error)
+        is_steady = not outcomes.difference(expected, again, tolerance)
+        return verdict.error is None and is_steady and outcomes.difference(expected, got, tolerance) is not None
+
+    if not miscompiles(given):
+        raise Error(
+            f"`{step.name}` alone does not show the difference, so there is nothing to shrink",
+            help="it may build up over several passes: try a smaller `rtol`",
+        )
+    return _Reducer(subject, given, miscompiles, verdict.entry, say).run()
+
+
+def _after(subject: Subject, record: StageRecord, step: Step) -> StageRecord:
+    recording = Recording([record])
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        subject.core.toolbox.apply(recording, [step])
+    return recording.records[-1]
+
+
+def _gist(error: Error) -> str:
+    """What makes two failures the same one. Numbers and the names of values change as ops go."""
+    message = re.sub(r"%[\w$.#-]+|\d+", "", error.diagnostic.message.split("\n")[0])
+    return "overdue" if isinstance(error, Overdue) else f"{isinstance(error, Crash)} {message}"
+
+
+class _Reducer:
+    """Delta debugging: try large cuts before small ones, and go round until none is left."""
+
+    def __init__(self, subject: Subject, given: StageRecord, test: Test, entry: str | None, say: Progress) -> None:
+        self._worker = subject.core.worker
+        self._best = given
+        self._test = test
+        self._entry = entry
+        self._say = say
+        self._tried: set[bytes] = set()
+
+    @property
+    def _size(self) -> int:
+        return self._best.ops.total()
+
+    def run(self) -> StageRecord:
+        size = self._size + 1
+        while self._size < size:
+            size = self._size
+            self._attempt(shrinking.without_dead_code)
+            self._return_early()
+            for style in shrinking.STYLES:
+                self._remove_chunks(style)
+            self._inline_regions()
+        return self._best
+
+    def _attempt(self, move: Callable[..., StageRecord | None], *arguments: Any) -> bool:
+        try:
+            candidate = self._worker.call("shrinking", move, self._best.bytecode, *arguments)
+        except Error:
+            return False
+        if candidate is None or candidate.ops.total() >= self._size or candidate.bytecode in self._tried:
+            return False
+        self._tried.add(candidate.bytecode)
+        if is_kept := self._test(candidate):
+            self._best = candidate
+        self._say(f"{counted(self._size, 'op')} after {counted(len(self._tried), 'try', 'tries')}")
+        return is_kept
+
+    def _return_early(self) -> None:
+        """Look for the first value that is wrong. It serves where types change, so that no op can stand in."""
+        if self._entry is None:
+            return
+        low, high = 0, self._worker.call("shrinking", shrinking.body_length, self._best.bytecode, self._entry)
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (
+                (low, middle) if self._attempt(shrinking.returning_early, self._entry, middle) else (middle, high)
+            )
+        self._attempt(shrinking.without_dead_code)
+
+    def _remove_chunks(self, style: str) -> None:
+        width = self._size
+        while width > 1:
+            width = (min(width, self._size) + 1) // 2
+            # From the end, so that a cut does not move the positions that are still to come.
+            for start in reversed(range(0, self._size, width)):
+                self._attempt(shrinking.without_ops, range(start, start + width), style, self._entry)
+
+    def _inline_regions(self) -> None:
+        while True:
+            regions = self._worker.call("shrinking", shrinking.inlinable_regions, self._best.bytecode)
+            if not any(self._attempt(shrinking.with_region_inlined, *region) for region in regions):
+                return

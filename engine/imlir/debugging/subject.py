@@ -1,0 +1,74 @@
+"""What a trace started from, and how one of its stages becomes a function that can be called."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from imlir.building.definitions import SESSION_FUNCTION, Slot
+from imlir.core import Core, Selection
+from imlir.errors import Error
+from imlir.lowering import editing, scripts
+from imlir.lowering.pipeline_run import StageRecord, record_of
+from imlir.running.runner import Callee
+from imlir.worker import workspace
+
+
+@dataclass(frozen=True)
+class Subject:
+    core: Core
+    target: str | Slot | None
+    with_scripts: bool
+    selection: Selection
+
+    @classmethod
+    def of(cls, core: Core, target: object, with_scripts: bool) -> Subject:
+        chosen = getattr(target, "_slot", target)
+        if not (chosen is None or isinstance(chosen, str | Slot)):
+            raise Error(f"a target cannot be a `{type(target).__name__}`", help='write `"@f"` or `"%x"`')
+        return cls(core, chosen, with_scripts, core.select(chosen, with_scripts=with_scripts))
+
+    @property
+    def is_current(self) -> bool:
+        """Editing what a trace started from ends it."""
+        try:
+            return self.core.select(self.target, with_scripts=self.with_scripts).text == self.selection.text
+        except Error:
+            return False
+
+    def entry(self, start: StageRecord) -> tuple[str, str]:
+        """The name and type of the function to run: the target, or else the only one that suggests itself."""
+        types = self.function_types(start)
+        if name := self.selection.entry:
+            return name, types.get(name) or str(self.selection.type)
+        for name in ("main", SESSION_FUNCTION, *(types if len(types) == 1 else ())):
+            if name in types:
+                return name, types[name] or str(self.core.store.symbols[name].type)
+        raise Error("cannot tell which function to run", help="start the trace from one, as in `:lower @f`")
+
+    def function_types(self, record: StageRecord) -> dict[str, str]:
+        """Of each function with a body. It is empty for an `llvm.func`, whose type no longer tells what is passed."""
+        return self.core.worker.call("reading the stage", _function_types, record.bytecode)
+
+    def callee(self, record: StageRecord, entry: str, type_: str) -> Callee:
+        """With globals of its own, so that it starts from their first contents and leaves the session's alone."""
+        if any(name.startswith("transform.") for name in record.ops):
+            record = self.core.worker.call("reading the stage", _without_scripts, record.bytecode)
+        symbols = {symbol.name: replace(symbol) for symbol in self.selection.symbols}
+        span = symbols[entry].span if entry in symbols else None
+        return Callee(record.bytecode, entry, type_, span, symbols, f"`@{entry}`")
+
+
+def _function_types(bytecode: bytes) -> dict[str, str]:
+    module = workspace.load(bytecode)
+    return {
+        name: str(op.attributes["function_type"]) if kind == "func.func" else ""
+        for kind in ("func.func", "llvm.func")
+        for name, op in editing.top_level(module, kind).items()
+        if len(op.regions[0].blocks)
+    }
+
+
+def _without_scripts(bytecode: bytes) -> StageRecord:
+    module = workspace.load(bytecode)
+    scripts.erase(module)
+    return record_of(module, "")

@@ -1,0 +1,32 @@
+"""What a bisection found, in words."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from imlir.debugging.bisection import Verdict
+from imlir.views import contents
+from imlir.views.view import ADDED, ERROR, FAINT, View
+
+if TYPE_CHECKING:
+    from imlir.trace import Trace
+
+
+def of(verdict: Verdict, trace: Trace, is_made_up: bool) -> View:
+    if verdict.culprit is None:
+        lines = [View.of((ADDED, f"no stage of `@{verdict.entry}` differs from the input"))]
+    else:
+        name = trace.stages[verdict.culprit].name
+        lines = [
+            View.of((ERROR, f"stage {verdict.culprit}, `{name}`, is the first that differs")),
+            View.of(verdict.reason),
+        ]
+    notes = [f"stage {at} was not run: {why}" for at, why in verdict.skipped.items() if at != verdict.culprit]
+    if is_made_up and verdict.arguments:
+        values = ", ".join(contents.one_line(np.asarray(argument)) for argument in verdict.arguments)
+        notes.append("the arguments were made up" + ("" if verdict.culprit is None else f": {values}"))
+    if verdict.culprit is None and trace._failure and trace._failure.step:
+        notes.append(f"the next pass, `{trace._failure.step.name}`, failed; `:reduce` shrinks its input")
+    return View.lines([*lines, *(View.of((FAINT, note)) for note in notes)])

@@ -14,7 +14,10 @@ class Sources:
     """For each cell or file, runs of lines by the number of their first."""
 
     def add(self, source: str, first_line: int, text: str) -> None:
-        self._passages.setdefault(source, {})[first_line] = text
+        passages = self._passages.setdefault(source, {})
+        # The newest comes last, and wins: a file may be read again after an edit.
+        passages.pop(first_line, None)
+        passages[first_line] = text
 
     def line(self, source: str, number: int) -> str | None:
         for first, text in reversed(self._passages.get(source, {}).items()):

@@ -12,7 +12,7 @@ from imlir.building.definitions import UNIQUE_PREFIX
 from imlir.building.store import Store
 from imlir.errors import Crash, Diagnostic, Error, Note, did_you_mean
 from imlir.syntax import types
-from imlir.syntax.tokens import Token, spell, symbol_reference
+from imlir.syntax.tokens import Token, spell, symbol_reference, text_at
 
 _COMMON_DIALECTS = ("arith", "math", "func", "scf", "cf", "tensor", "memref", "linalg", "vector", "affine")
 _FLOAT_FOR_INTEGER = {
@@ -93,7 +93,9 @@ def _older_syntax_near(mistake: _Mistake) -> str | None:
     at = mistake.position
     for start in range(min(at + 1, len(mistake.tokens) - 1), max(at - 5, -1), -1) if at is not None else ():
         token = mistake.tokens[start]
-        if token.kind == "type" or re.fullmatch(r"offset|\w+[a-z][A-Z]\w+", token.text):
+        # Inside a function, MLIR takes the old bare `constant` for `func.constant`.
+        is_bare_constant = token.text == "constant" and text_at(mistake.tokens, start - 1) in ("=", "")
+        if is_bare_constant or token.kind == "type" or re.fullmatch(r"offset|\w+[a-z][A-Z]\w+", token.text):
             fix = old_syntax.replacement(token.text) or old_syntax.replacement(spell(mistake.tokens[start : start + 8]))
             if fix:
                 return fix
@@ -167,7 +169,7 @@ _EXPLANATIONS: dict[str, Callable[..., Diagnostic]] = {
     r"use of undeclared SSA value name": _undefined_value,
     r"use of value '(.+)' expects different type than prior uses: '(.+)' vs '(.+)'": _conflicting_type,
     r"^'([\w.]+)' op (?:operand|result) #\d+ must be .*, but got '(.+)'": _wrong_kind,
-    r"'(.+?)' does not reference a (?:valid function|valid global memref|symbol in)": _undefined_symbol,
+    r"'([^']+)' does not reference a (?:valid function|valid global memref|symbol in)": _undefined_symbol,
     r"unexpected key: (\w+)": lambda mistake, key: mistake.says(help=old_syntax.replacement(key)),
     r"redefinition of symbol named '(.+)'": _helping(
         "to replace `@{}`, define it again in a later cell, or after `// -----`"

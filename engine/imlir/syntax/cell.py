@@ -7,7 +7,7 @@ import builtins
 import re
 import warnings
 from collections.abc import Callable, Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from imlir.syntax import python_text
@@ -155,6 +155,8 @@ class _Scanner:
             return self._mlir(start, indent)
         if line.startswith("#"):
             return Piece("comment", start, line_end, indent)
+        if re.match(r":edit\s*\{", line):
+            return replace(self._mlir(start, indent), kind="command")
         if re.match(r":[A-Za-z]", line):
             return Piece("command", start, self._command_end(start), indent)
         if re.fullmatch(r"%[\w.$-]+(?:#\d+)?\s*(?:(?:#|//).*)?", line):

@@ -51,9 +51,11 @@ def children(text: str) -> Iterator[str]:
     """The text of each op directly inside the op that `text` holds."""
     start, end = text.find("\n"), text.rstrip().rfind("\n")
     indent = len(text) - len(text.lstrip(" ")) + 2
-    starts = [match.start() + 1 for match in re.compile(rf'\n {{{indent}}}[%"]').finditer(text, start, end)]
+    op_or_label = re.compile(rf'\n {{{indent - 2}}}(?:  [%"]|\^)')
+    starts = [match.start() + 1 for match in op_or_label.finditer(text, start, end)]
     for begin, following in zip(starts, [*starts[1:], end + 1], strict=False):
-        yield text[begin : following - 1]
+        if text[begin + indent - 2] != "^":
+            yield text[begin : following - 1]
 
 
 def references(text: str) -> frozenset[str]:

@@ -39,10 +39,13 @@ class Arena:
         self._free = [(STATUS_BYTES, SIZE)]
         self._released: list[tuple[int, int]] = []
 
+    def status(self) -> str:
+        return self.memory[:STATUS_BYTES].partition(b"\0")[0].decode(errors="replace")
+
     def take_status(self) -> str:
-        status = self.memory[:STATUS_BYTES].partition(b"\0")[0]
+        status = self.status()
         self.memory[0] = 0
-        return status.decode(errors="replace")
+        return status
 
     def allocate(self, size: int) -> Block:
         while self._released:

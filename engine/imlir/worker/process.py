@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from imlir.errors import Crash, Error, Interrupted, Note, Span
 from imlir.worker import channel
 from imlir.worker.arena import Arena
+from imlir.worker.progress import TICK, Progress
 
 T = TypeVar("T")
 Services = Mapping[str, Callable[..., Any]]
@@ -32,6 +33,7 @@ class Worker:
     def __init__(self, quote: Callable[[Span], Span]) -> None:
         self.generation = 0
         """Goes up whenever a process ends, and its raw pointers with it."""
+        self.progress = Progress()
         self._quote = quote
         self._process: _Process | None = None
         self._lock = threading.RLock()
@@ -51,7 +53,7 @@ class Worker:
             raise Error("this session is closed")
         if self._process and self._process.child.poll() is not None:
             self.stop()
-        self._process = self._process or _Process(self.arena)
+        self._process = self._process or _Process(self.arena, self.progress)
         return self._process
 
     def stop(self) -> None:
@@ -69,7 +71,7 @@ class Worker:
 
         `doing` completes "the worker crashed while ...", unless the worker has announced something more exact.
         """
-        with self._lock:
+        with self._lock, self.progress.during(doing):
             process = self.start()
             self.arena.take_status()
             try:
@@ -101,7 +103,8 @@ def _crash(status: int, doing: str, last_words: str) -> Crash:
 
 
 class _Process:
-    def __init__(self, arena: Arena) -> None:
+    def __init__(self, arena: Arena, progress: Progress) -> None:
+        self._arena, self._progress = arena, progress
         self.connection, theirs = socket.socketpair()
         lifeline, kept_end = os.pipe()
         descriptors = (theirs.fileno(), lifeline, arena.descriptor)
@@ -149,18 +152,21 @@ class _Process:
 
     def _next_message(self) -> tuple[str, Any]:
         while True:
-            pipes = [descriptor for descriptor, _ in self._poller.poll() if descriptor != self.connection.fileno()]
+            self._progress.tick(self._arena.status)
+            ready = [descriptor for descriptor, _ in self._poller.poll(TICK * 1000)]
             # The pipes come first, so that all that was printed before a message is passed on before it.
-            if not pipes:
+            if ready == [self.connection.fileno()]:
                 return channel.receive(self.connection)
-            for pipe in pipes:
-                self._read(pipe)
+            for pipe in ready:
+                if pipe != self.connection.fileno():
+                    self._read(pipe)
 
     def _read(self, pipe: int) -> None:
         data = os.read(pipe, 1 << 16)
         if not data:
             self._poller.unregister(pipe)
         elif pipe == self._stdout:
+            self._progress.hide()
             sys.stdout.write(self._decode(data))
             sys.stdout.flush()
         else:
@@ -168,6 +174,7 @@ class _Process:
 
     def _pass_on_complaints(self) -> None:
         if self._complaints:
+            self._progress.hide()
             sys.stderr.write(self._complaints.decode(errors="replace"))
             self._complaints = b""
 

@@ -1,0 +1,78 @@
+"""Which language a line is in."""
+
+import pytest
+
+from imlir.syntax.cell import scan
+
+
+def kinds(cell, variables=()):
+    return [piece.kind for piece in scan(cell, variables, lambda name: name in ("math.exp", "gpu.barrier"))]
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("%x = arith.constant 1 : i32", "mlir"),
+        ("%a, %b = arith.addui_extended %x, %x : i32, i1", "mlir"),
+        ("%r:2 = func.call @f()", "mlir"),
+        ("%x : tensor<?xf32>", "mlir"),
+        ("%x", "value"),
+        ("%r#1", "value"),
+        ("%time print(1)", "escape"),
+        ("vector.print %x", "mlir"),
+        ("gpu.barrier", "mlir"),
+        ("func.func private @f()", "mlir"),
+        ('"my.op"() : () -> ()', "mlir"),
+        ("module {}", "mlir"),
+        ("module @m {}", "mlir"),
+        ("module attributes {a.b} {}", "mlir"),
+        ("module = 3", "python"),
+        ("$fill(%m)", "mlir"),
+        ("#map = affine_map<(i) -> (i)>", "mlir"),
+        ("#todo = tidy this up", "comment"),
+        ("# x = 1", "comment"),
+        ("!t = tensor<4xf32>", "mlir"),
+        ("!ls -l", "escape"),
+        ("// a remark", "comment"),
+        ("// -----", "separator"),
+        (":show @f", "command"),
+        ("arith.addf?", "command"),
+        ("print(%x.type)", "python"),
+        ("np.zeros(3)", "python"),
+        ('"a string"', "python"),
+    ],
+)
+def test_the_start_of_a_line_decides(line, kind):
+    assert kinds(line) == [kind]
+
+
+def test_a_python_variable_wins_over_a_dialect():
+    assert kinds("math.exp(2)", variables={"math"}) == ["python"]
+    assert kinds("import math\nmath.exp(2)") == ["python", "python"]
+    assert kinds("import math\n%e = math.exp %x") == ["python", "mlir"]
+
+
+@pytest.mark.parametrize(
+    "cell", ['text = """\n%x = arith.constant 1\n:show\n"""', "total = (7\n%x)", "rest = 7 \\\n%x", "d = {1\n:a}"]
+)
+def test_nothing_starts_inside_a_python_statement(cell):
+    assert kinds(cell) == ["python"]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "%x = arith.addf %a,\n%b",
+        "%x = arith.addf %a, %b :\nf32",
+        "%x =\narith.constant 1 : i32",
+        "%x = linalg.fill\n    ins(%a)\n    outs(%b)",
+        "func.func @f() {\nreturn\n}",
+    ],
+)
+def test_an_mlir_statement_goes_on(cell):
+    assert kinds(f"{cell}\nprint(1)") == ["mlir", "python"]
+
+
+def test_an_open_region_is_unfinished():
+    (piece,) = scan("func.func @f() {\n  scf.if %c {")
+    assert (piece.unfinished, piece.depth) == (True, 2)

@@ -58,6 +58,7 @@ _ANY_OP = [
     ": {0}",
     ": {all}",
     _FUNCTIONAL,
+    ": ({all}) -> {result}",
     ": {0} to {result}",
     ": {all} -> {results}",
     ": {0} -> {result}",

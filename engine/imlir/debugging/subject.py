@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from imlir.building.definitions import SESSION_FUNCTION, Slot
 from imlir.core import Core, Selection
 from imlir.errors import Error
-from imlir.lowering import editing, scripts
+from imlir.lowering import editing, passes, scripts
 from imlir.lowering.pipeline_run import StageRecord, record_of
+from imlir.lowering.pipelines import Step
 from imlir.running.runner import Callee
 from imlir.worker import workspace
 
@@ -70,5 +71,5 @@ def _function_types(bytecode: bytes) -> dict[str, str]:
 
 def _without_scripts(bytecode: bytes) -> StageRecord:
     module = workspace.load(bytecode)
-    scripts.erase(module)
+    passes.run(module, Step(scripts.ERASE))
     return record_of(module, "")

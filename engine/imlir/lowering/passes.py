@@ -43,9 +43,28 @@ def run(module: Any, step: Step) -> str:
         return ",".join(_run_under(module, step, path) for path in paths)
 
 
+def is_upstream(name: str) -> bool:
+    """False for the passes that imlir adds."""
+    return name not in catalog.OWN and name not in _SEQUENCE_PASSES
+
+
+def check(step: Step) -> None:
+    """Refuse an unknown pass, or bad options, without running anything."""
+    if is_upstream(step.name):
+        _manager(step, f"any({step})")
+
+
+def placed(step: Step) -> str:
+    """What `run` would have returned for a pass that failed. Where a pass nests shows on an empty module too."""
+    try:
+        return run(workspace.load("module {}"), step)
+    except Error:
+        return nested(str(step), step.nest)
+
+
 def options_of(name: str) -> str:
     """The pass or pipeline as MLIR prints it, with its options and their defaults."""
-    if name in catalog.OWN or name in _SEQUENCE_PASSES:
+    if not is_upstream(name):
         return name
     return str(_manager(Step(name), f"any({name})")).removeprefix("any(").removesuffix(")")
 

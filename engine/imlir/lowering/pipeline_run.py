@@ -35,11 +35,13 @@ def record_of(module: Any, name: str) -> StageRecord:
     return StageRecord(name, None, "", "", bytecode_of(module), census.count_ops(module))
 
 
-def differ(before: StageRecord, after: StageRecord, module: Any) -> bool:
-    """`module` is what `after` records. Bytecode also holds locations and the order of uses, which are no change."""
+def _differs(before: StageRecord, after: StageRecord, module: Any) -> bool:
+    """`module` is what `after` records."""
     if before.bytecode == after.bytecode or before.ops != after.ops:
         return before.bytecode != after.bytecode
-    return workspace.generic_text(workspace.load(before.bytecode)) != workspace.generic_text(module)
+    # Bytecode also holds the order of each value's uses, which is no change. A clone has them in a fixed order.
+    old, new = (bytecode_of(each.operation.clone(ip=False)) for each in (workspace.load(before.bytecode), module))
+    return old != new
 
 
 class PipelineRun:
@@ -76,8 +78,8 @@ class PipelineRun:
             serve.announce(f"running the pass `{step.name}`")
             self.module = workspace.load(serve.ask("python_pass", step, bytecode_of(self.module)))
             return step.name
-        if step.library or step.name == scripts.ERASE:
-            scripts.run(self.module, step)
+        if step.library:
+            scripts.interpret(self.module, step)
             return str(step)
         return passes.run(self.module, step)
 
@@ -87,7 +89,7 @@ class PipelineRun:
         is_same = bytecode == last.bytecode
         ops = last.ops if is_same else census.count_ops(self.module)
         record = StageRecord(step.name, step, pipeline, why, last.bytecode if is_same else bytecode, ops, seconds)
-        changed = differ(last, record, self.module)
+        changed = _differs(last, record, self.module)
         self._last = replace(record, changed=changed, remark="" if changed else self._misplacement(pipeline))
         if changed or keep_idle:
             serve.ask("stage", replace(self._last, bytecode=b"") if is_same else self._last)

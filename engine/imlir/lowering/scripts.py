@@ -64,10 +64,8 @@ def _library(name: str, symbols: Mapping[str, Symbol]) -> str:
     return linking.module(texts, {_HAS_SEQUENCES: "unit"}) if texts else ""
 
 
-def run(module: Any, step: Step) -> None:
+def interpret(module: Any, step: Step) -> None:
     """In the worker. The script stays outside `module`, so that it cannot match itself."""
-    if step.name == ERASE:
-        return erase(module)
     name = entry_of(step)
     serve.announce(f"running the sequence `@{name}`")
     library = workspace.load(step.library)
@@ -86,7 +84,6 @@ def run(module: Any, step: Step) -> None:
             Note(str(error).split("\n")[0].lower(), workspace.span_of(sequence.location))
         ]
         raise Error(f"the sequence `@{name}` failed: {first.message}", first.span, notes=others[:2]) from None
-    return None
 
 
 def printed_with(bytecode: bytes, libraries: Sequence[str]) -> str:
@@ -100,8 +97,8 @@ def printed_with(bytecode: bytes, libraries: Sequence[str]) -> str:
     return printing.text_of(module)
 
 
-def erase(module: Any) -> None:
-    """In the worker: take out the scripts, which no lowering removes."""
+def run(module: Any) -> None:
+    """The pass `erase-transform-scripts`: take out the scripts, which no lowering removes."""
     for op in [op.operation for op in module.body.operations]:
         if _is_script(op):
             op.erase()

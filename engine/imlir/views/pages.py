@@ -7,7 +7,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from imlir.errors import printable
-from imlir.lowering import pipelines, scripts, tracing
+from imlir.lowering import passes, pipelines, scripts
 from imlir.views import diffs, sources, traces, view
 from imlir.views.view import FAINT, View
 
@@ -64,11 +64,11 @@ def reproducer(trace: Trace) -> str:
     notes = []
     if trace._failure and (failed := trace._failure.step):
         steps.append(failed)
-        elements.append(core.worker.call("nesting", tracing.element_for, failed))
+        elements.append(core.worker.call("nesting", passes.placed, failed))
         notes.append(trace._failure.error.diagnostic.message.split("\n")[0])
     pipeline = f"builtin.module({','.join(elements)})"
     names = dict.fromkeys(step.name for step in pipelines.parse(pipeline))
-    foreign = [name for name in names if name in core.toolbox.passes or not tracing.is_upstream(name)]
+    foreign = [name for name in names if name in core.toolbox.passes or not passes.is_upstream(name)]
     notes += [f"mlir-opt lacks {', '.join(foreign)}: in imlir, give `:pass` the line above"] if foreign else []
     has_scripts = any(name.startswith("transform.") for name in start._record.ops)
     libraries = dict.fromkeys(step.library for step in steps if step.library and not has_scripts)

@@ -1,9 +1,11 @@
-"""Interactive MLIR. The names in `__all__` are the public API; every submodule is private."""
+"""Interactive MLIR. The names in `__all__` are the public API; every submodule but `library` is private."""
 
 from typing import Any as _Any
 
 from imlir.bindings import ir
 from imlir.errors import Error, MissingResultType
+from imlir.extending.intrinsics import Intrinsic as intrinsic
+from imlir.extending.named_ops import named_op
 from imlir.session import Session, op
 from imlir.trace import Stage, Trace
 from imlir.typespec import Typespec
@@ -18,8 +20,10 @@ __all__ = [
     "Trace",
     "Typespec",
     "Value",
+    "intrinsic",
     "ir",
     "load_ipython_extension",
+    "named_op",
     "op",
 ]
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from imlir import commands
-from imlir.building import insertion
+from imlir.building import insertion, origins
 from imlir.building.definitions import Slot
 from imlir.building.scope import Names, Scope
-from imlir.errors import Error, Span
+from imlir.errors import Error, Note, Span
 from imlir.syntax import translate
 from imlir.syntax.tokens import tokenize
 from imlir.values import one_or_tuple
@@ -42,7 +42,10 @@ class CellRuntime:
         core = self._core
         core.sources.add(*place, text)
         scope = self._scope(locals_)
-        with core.building() as unit:
+        with core.building() as unit, origins.explaining():
+            if core.builder.block and core.builder.call_sites:
+                use = Note("it was built by this use", core.builder.call_sites[0])
+                origins.record(Span(*place), use, line_count=text.count("\n") + 1)
             before = dict(scope.names) if locals_ else {}
             try:
                 core.builder.unit(insertion.attach(tokenize(text, *place), thunks), scope)

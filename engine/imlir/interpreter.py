@@ -38,6 +38,8 @@ class Interpreter:
             "np": np,
             "imlir": imlir,
             "Typespec": imlir.Typespec,
+            "intrinsic": imlir.intrinsic,
+            "named_op": imlir.named_op,
         }
         self.namespace: dict[str, Any] = {"__name__": "__main__", **self.predefined}
         self.with_escapes: Callable[[str], str] | None = None

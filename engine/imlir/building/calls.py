@@ -6,15 +6,14 @@ import ast
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
+from imlir.building import origins
 from imlir.building.definitions import Slot
 from imlir.building.insertion import Handle
-from imlir.errors import Error, Note
+from imlir.errors import Error, Note, pointing_at
 from imlir.syntax.tokens import Token, closer, covering, spell, split_commas, unquoted
 
-_NOTES_SHOWN = 6
 _WORDS = {"true": True, "false": False}
 
 
@@ -80,18 +79,18 @@ def returned_slots(returned: object, call: Token) -> list[Slot]:
 @contextmanager
 def reporting(call: Token) -> Iterator[None]:
     """Add the call site to whatever an intrinsic raises."""
+    use = Note(f"in this use of `{call.text}`", call.span)
     try:
-        yield
-    except Error as error:
-        said = error.diagnostic
-        if said.span is None:
-            error.diagnostic = replace(said, span=call.span)
-        elif said.span != call.span and len(said.notes) < _NOTES_SHOWN:
-            error.diagnostic = replace(said, notes=(*said.notes, Note(f"in this use of `{call.text}`", call.span)))
-        raise
+        with pointing_at(call.span):
+            yield
     except Exception as error:
-        if len(getattr(error, "__notes__", ())) < _NOTES_SHOWN:
-            error.add_note(str(Error(f"in this use of `{call.text}`", call.span)).removeprefix("error: "))
+        # The callback of a region is called by a `$` that nobody typed.
+        if not (call.span.text or "").startswith(call.text, call.span.column - 1):
+            raise
+        if isinstance(error, Error):
+            origins.add_notes(error, [use])
+        elif len(getattr(error, "__notes__", ())) < origins.NOTES_SHOWN:
+            error.add_note(str(Error(*use)).removeprefix("error: "))
         raise
 
 

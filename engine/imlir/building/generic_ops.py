@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from imlir import bindings
-from imlir.building import calls, insertion
+from imlir.building import calls, insertion, origins
 from imlir.building.builder import Builder
 from imlir.building.definitions import Slot
 from imlir.building.insertion import Handle, attribute_text, type_text
 from imlir.building.scope import Scope
-from imlir.errors import Error, Span
+from imlir.errors import Error, Note, Span
 from imlir.syntax.statements import Region, Statement
 from imlir.syntax.tokens import Token, generated, quoted
 
@@ -51,13 +51,15 @@ def build(
         statement.tokens += generated(attribute_text(attributes), span)
     if result_types is not None:
         statement.tokens += generated(f":: ({', '.join(map(type_text, result_types))})", span)
-    with builder.all_or_nothing():
+    if builder.block:
+        origins.record(span, Note("it was built here", origins.python_caller()), op_name=name)
+    with origins.explaining(), builder.all_or_nothing():
         return builder.add(statement, Scope(parent=builder.scope, is_python=True))
 
 
 def operand(builder: Builder, item: object, span: Span, name: str | None = None) -> Slot:
-    if isinstance(item, Handle):
-        return item._slot
+    if isinstance(item, Slot | Handle):
+        return item if isinstance(item, Slot) else item._slot
     if insertion.is_array(item):
         return builder.constant(item, span, None, name)
     fix = "use a `Value`, an array, or a NumPy scalar such as `np.float32(1)`"

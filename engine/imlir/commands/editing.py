@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import keyword
 import re
 from pathlib import Path
 
 from imlir.commands.table import SYMBOL, VALUE, Request, command
-from imlir.errors import counted
+from imlir.errors import Error, counted
+from imlir.extending.named_ops import NamedOp
 from imlir.syntax.tokens import symbol_reference, unquoted
-from imlir.views import contents, view
+from imlir.views import contents, documentation, view
 from imlir.views.view import FAINT, STRONG, View
 
 _LISTED = 20
@@ -79,6 +81,16 @@ def _func(request: Request) -> View:
     ]
     request.session._func(unquoted(name[1:]), slots[0], slots[1], request.span)
     return contents.signature(request.session._core.builder.admission.find_symbol(name))
+
+
+@command("Edit", ":def NAME COMPREHENSION", "define an op, as in `:def matmul C(i, j) +=! A(i, k) * B(k, j)`")
+def _def(request: Request) -> View:
+    # `//` divides here, so only `#` starts a comment.
+    name, definition = request.match(r"([^\W\d]\w*)\s+([^\s(=][^#]*)(?:#.*)?").groups()
+    if keyword.iskeyword(name):
+        raise Error(f"`{name}` is a Python keyword, so it cannot be the name of an op")
+    request.session.namespace[name] = defined = NamedOp(name, definition, request.span)
+    return documentation.heading(defined)
 
 
 @command("Edit", ":set [NAME VALUE]", "change a setting, or list them", "<setting>")

@@ -1,22 +1,38 @@
-"""`:doc`: ops, dialects and passes."""
+"""`:doc`: ops, dialects, passes and intrinsics."""
 
 from __future__ import annotations
 
+import inspect
 import re
 import textwrap
+from collections.abc import Mapping
 
 from imlir import bindings
 from imlir.building import hints, old_syntax, op_docs
+from imlir.building.definitions import UNIQUE_PREFIX
 from imlir.core import Core
-from imlir.errors import Error
+from imlir.errors import Error, did_you_mean
+from imlir.extending.comprehension import ANY_RANK
+from imlir.extending.intrinsics import Intrinsic
+from imlir.extending.named_ops import EXAMPLE_RANK, NamedOp
 from imlir.lowering import catalog, passes, pipelines
 from imlir.views.view import ACCENT, FAINT, STRONG, View, code, table
 
 _WIDTH = 100
 
 
-def of(core: Core, name: str) -> View:
+def of(core: Core, name: str, variables: Mapping[str, object] | None = None) -> View:
+    """`variables` are the Python ones, among which are the intrinsics."""
     name = name.strip().strip('"').lstrip("-")
+    first, *attributes = name.removeprefix("$").split(".")
+    found = (variables or {}).get(first)
+    for attribute in attributes:
+        found = inspect.getattr_static(found, attribute, None)
+    if isinstance(found, Intrinsic):
+        return _named_op(found) if isinstance(found, NamedOp) else _intrinsic(found)
+    if name.startswith("$"):
+        known = [f"${key}" for key, value in (variables or {}).items() if isinstance(value, Intrinsic)]
+        raise Error(f"there is no intrinsic `{name}`", help=did_you_mean(name, known))
     if "." in name:
         return _op(name)
     if names := op_docs.names_in(name):
@@ -30,6 +46,43 @@ def of(core: Core, name: str) -> View:
     if "-" not in name and name not in catalog.names() and (fix := hints.unknown_op(name)[1]):
         raise Error(f"there is no op or pass `{name}`", help=fix)
     return _pass(core, name)
+
+
+def heading(intrinsic: Intrinsic) -> View:
+    return View.lines(View.of((STRONG, f"${signature}")) for signature in intrinsic._signatures())
+
+
+def _intrinsic(intrinsic: Intrinsic) -> View:
+    return View.lines(
+        View.of((STRONG, f"${signature}"), textwrap.indent(f"\n{inspect.getdoc(function) or ''}".rstrip(), "  "))
+        for signature, function in zip(intrinsic._signatures(), intrinsic._overloads, strict=True)
+    )
+
+
+def _named_op(op: NamedOp) -> View:
+    derived = op._example()
+    loops = derived.loops
+    operands = [*(name for name, _ in derived.inputs), *["(window)"] * bool(derived.window), op._parsed.output.name]
+    iterators = zip(loops.indices, loops.iterator_types, strict=True)
+    sections = {
+        "iterators": table(
+            [
+                [f"d{at}", index.rstrip("0123456789") if index.startswith(ANY_RANK) else index, type_]
+                for at, (index, type_) in enumerate(iterators)
+            ],
+            "  ",
+        ),
+        "indexing maps": table(
+            [[name, code(map_)] for name, map_ in zip(operands, derived.indexing_maps, strict=True)], "  "
+        ),
+        "body, for f32": code(textwrap.indent(UNIQUE_PREFIX.sub("", derived.region), "  ")),
+        "result shape": View.of(f"  [{', '.join(str(loops.sizes[index]) for index in loops.kept)}]"),
+    }
+    remark = (
+        f"`...` is shown as {EXAMPLE_RANK} axes; it stands for any number" if ANY_RANK in op._parsed.indices else ""
+    )
+    parts = [View.of((ACCENT, title), "\n", body) for title, body in sections.items() if body.pieces]
+    return View.lines([_intrinsic(op), *parts, View.of((FAINT, remark)) if remark else View()])
 
 
 def _op(name: str) -> View:

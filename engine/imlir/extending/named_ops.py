@@ -1,0 +1,80 @@
+"""`named_op`: an intrinsic that builds the `linalg.generic` of a comprehension."""
+
+from __future__ import annotations
+
+import re
+from inspect import Parameter, Signature
+
+from imlir.building import origins
+from imlir.core import Core
+from imlir.errors import Error, Note, Span
+from imlir.extending import comprehension
+from imlir.extending.comprehension import ANY_RANK
+from imlir.extending.derivation import Derivation
+from imlir.extending.emission import Emission
+from imlir.extending.intrinsics import Intrinsic
+from imlir.extending.loops import OUT, Loops
+from imlir.syntax.types import Shape, Shaped
+from imlir.values import Value
+
+EXAMPLE_RANK = 2
+"""What `...` stands for where there are no operands to tell."""
+
+
+def named_op(definition: str, name: str | None = None) -> Intrinsic:
+    """An intrinsic from a comprehension such as `C(i, j) +=! A(i, k) * B(k, j)`.
+
+    It takes the right side's operands in order of first appearance, and `out=` for a destination. Messages call it
+    `name`, or else by the variable that the calling line assigns it to.
+    """
+    if not isinstance(definition, str):
+        raise Error(f"`named_op` takes the text of a comprehension, not a `{type(definition).__name__}`")
+    line = origins.python_caller()
+    variable = re.match(r"\s*(\w+) *= *[\w.]*named_op\(", line.text or "")
+    return NamedOp(name or (variable[1] if variable else "named_op"), definition, line)
+
+
+class NamedOp(Intrinsic):
+    def __init__(self, name: str, definition: str, line: Span) -> None:
+        """Errors point into `line`, if the definition is written out there."""
+        text = " ".join(part.strip() for part in definition.strip().replace("\t", " ").split("\n"))
+        column = (line.text or "").rfind(text) + 1
+        start = line._replace(column=column) if column else Span(name, 1, text=text)
+        self._parsed = parsed = comprehension.parse(text, start)
+        # With a destination all is known that can be, so what fails here would fail at every use.
+        Loops(parsed, self._example_shapes(with_out=True))
+        operands = [Parameter(operand, Parameter.POSITIONAL_OR_KEYWORD) for operand in parsed.operands]
+        signature = Signature([*operands, Parameter(OUT, Parameter.KEYWORD_ONLY, default=None)])
+
+        def build(*arguments: object, **keywords: object) -> Value:
+            core = Core.current()
+            try:
+                return core.wrap(Emission(core.builder, parsed, signature.bind(*arguments, **keywords).arguments).run())
+            except Error as error:
+                if error.diagnostic.span:
+                    origins.add_notes(error, [Note(f"in this use of `{name}`", core.builder.call_sites[-1])])
+                raise
+
+        build.__name__, build.__qualname__, build.__doc__ = name, name, text
+        vars(build)["__signature__"] = signature
+        super().__init__(build)
+
+    def _example(self) -> Derivation:
+        """For `f32` operands of dynamic sizes, and with a destination only if the result's shape needs one."""
+
+        def derived(with_out: bool) -> Derivation:
+            types = {name: Shaped("tensor", shape, "f32") for name, shape in self._example_shapes(with_out).items()}
+            return Derivation(self._parsed, types, {})
+
+        try:
+            return derived(with_out=False)
+        except Error:
+            return derived(with_out=True)
+
+    def _example_shapes(self, with_out: bool) -> dict[str, Shape]:
+        accesses = {access.name: access for access in reversed(self._parsed.inputs)}
+        accesses |= {OUT: self._parsed.output} if with_out else {}
+        return {
+            name: (None,) * (len(access.subscripts) + (EXAMPLE_RANK - 1) * (ANY_RANK in access.indices))
+            for name, access in accesses.items()
+        }

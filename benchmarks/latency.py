@@ -1,0 +1,123 @@
+"""How soon an answer comes, through `Session` and its worker."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pexpect
+
+import imlir
+from benchmarks.measuring import medians, peer_tool, report, seconds
+
+_FUNCTION = """
+func.func @f() -> f32 {{
+  %a = arith.constant {}.0 : f32
+  %one = arith.constant 1.0 : f32
+  %b = arith.mulf %a, %one : f32
+  %c = arith.addf %b, %b : f32
+  return %c : f32
+}}"""
+_numbers = itertools.count(1)
+
+
+def main() -> None:
+    with imlir.Session() as session:
+        _statements(session)
+        _canonicalizing(session)
+        _redefining(session)
+        _calling(session)
+        _chaining(session)
+    _first_prompt()
+
+
+def _piped(text: str, *command: str) -> str:
+    return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+
+
+def _statements(session: imlir.Session) -> None:
+    def accept(into: imlir.Session) -> float:
+        return seconds(lambda: into.execute(f"%v{next(_numbers)} = arith.addf %a, %b"), 20)
+
+    text = "func.func @f(%a: f32, %b: f32) -> f32 { %v = arith.addf %a, %b : f32 return %v : f32 }"
+    with imlir.Session() as large:
+        for each in (session, large):
+            each.execute("%a : f32\n%b : f32")
+        large.execute("for _ in range(100_000):\n    %a = arith.mulf %a, %b : f32")
+        ours, crowded, theirs = medians(
+            lambda: accept(session),
+            lambda: accept(large),
+            lambda: seconds(lambda: _piped(text, peer_tool("mlir-opt"))),
+            rounds=21,
+        )
+        assert {str(value.type) for each in (session, large) for value in each.values().values()} == {"f32"}
+    report("accept a statement and infer its type", ours, "mlir-opt", theirs, 1 / 30)
+    report("the same among 100,000 ops", crowded, "an empty session", ours, 1.5)
+
+
+def _canonicalizing(session: imlir.Session) -> None:
+    def with_imlir() -> None:
+        assert "6.0" in session.apply("canonicalize", "@f").stages[-1].text
+
+    def with_tool() -> None:
+        assert "6.0" in _piped(_FUNCTION.format(3), peer_tool("mlir-opt"), "--canonicalize")
+
+    session.execute(_FUNCTION.format(3))
+    ours, theirs = medians(lambda: seconds(with_imlir, 5), lambda: seconds(with_tool), rounds=21)
+    report("canonicalize a small function and print it", ours, "mlir-opt", theirs, 1 / 10)
+
+
+def _redefining(session: imlir.Session) -> None:
+    def with_imlir() -> None:
+        session.execute(_FUNCTION.format(number := next(_numbers)))
+        assert session["@f"]() == 2 * number
+
+    def with_tools() -> None:
+        pipe = '"$0" --convert-to-llvm | "$1" -e f'
+        tools = peer_tool("mlir-opt"), peer_tool("mlir-runner")
+        assert float(_piped(_FUNCTION.format(number := next(_numbers)), "sh", "-c", pipe, *tools)) == 2 * number
+
+    ours, theirs = medians(lambda: seconds(with_imlir), lambda: seconds(with_tools), rounds=21)
+    report("redefine a small function and get its result", ours, "mlir-opt | mlir-runner", theirs, 1 / 3)
+
+
+def _calling(session: imlir.Session) -> None:
+    session.execute("func.func @add(%a: tensor<8xf32>, %b: tensor<8xf32>) {\n%c = arith.addf %a, %b\nreturn %c\n}")
+    add, array, worker = session["@add"], np.arange(8, dtype=np.float32), session._core.worker
+    np.testing.assert_array_equal(add(array, array), 2 * array)
+    ours, theirs = medians(
+        lambda: seconds(lambda: add(array, array), 200),
+        lambda: seconds(lambda: worker.call("answering", int), 200),
+        rounds=21,
+    )
+    report("call a function on small arrays", ours, "a bare round trip", theirs, 3)
+
+
+def _chaining(session: imlir.Session) -> None:
+    runner, programs = session._core.runner, []
+    make_program = runner.program
+    runner.program = lambda callee: programs.append(callee) or make_program(callee)
+    start = time.perf_counter()
+    session.execute("%one = ${np.ones(8, np.float32)}\n%t = %one\nfor _ in range(1000):\n    %t = arith.addf %t, %one")
+    np.testing.assert_array_equal(session["t"], 1001)
+    elapsed = time.perf_counter() - start
+    print(f"{'1,000 tensor ops, then read the last':<44}{elapsed * 1e3:>10.3f} ms   compilations: {len(programs)}")
+
+
+def _first_prompt() -> None:
+    def wait(program: str, folder: str) -> float:
+        homes = {"IPYTHONDIR": folder, "XDG_STATE_HOME": folder, "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
+        start = time.perf_counter()
+        with pexpect.spawn(str(Path(sys.executable).with_name(program)), env=os.environ | homes) as child:
+            child.expect(r"In \[")
+            return time.perf_counter() - start
+
+    with tempfile.TemporaryDirectory() as folder:
+        ours, theirs = medians(lambda: wait("imlir", folder), lambda: wait("ipython", folder), rounds=9)
+    report("first prompt", ours, "IPython", theirs, 1.3)

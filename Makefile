@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Without cached bytecode, every worker would compile the sources again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help repl lab test lint format bench
 

@@ -53,13 +53,14 @@ class Builder:
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
         block = self.block
-        length = len(block.tokens) if block else 0
+        length, indices, yields = (len(block.tokens), dict(block.indices), block.yields) if block else (0, {}, None)
         try:
             with self.store.transaction():
                 yield
         except BaseException:
             if block:
                 del block.tokens[length:]
+                block.indices, block.yields = indices, yields
             raise
 
     def unit(self, tokens: Sequence[Token], scope: Scope) -> None:

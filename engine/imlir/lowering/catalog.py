@@ -12,6 +12,7 @@ OWN: dict[str, tuple[str, str]] = {
         "shared_tensors",
         "copies the constants and globals that bufferization would let a caller overwrite",
     ),
+    "erase-transform-scripts": ("scripts", "drops the transform-dialect scripts, which do not run"),
     "expand-expm1": ("expm1", "spells expm1 with exp and log so that it stays exact near 0"),
     "expand-small-floats": ("small_floats", "converts to and from floats of 8 bits or fewer by table"),
     "expand-vector-contract": ("contractions", "spells a contraction that does not add as a product and a reduction"),

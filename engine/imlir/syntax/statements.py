@@ -146,7 +146,7 @@ def _is_op_name(tokens: Sequence[Token], index: int, after_results: bool = False
     if after_results:
         first = next(i for i in range(index - 2, -1, -1) if tokens[i].kind == "value" and text_at(tokens, i - 1) != ",")
         return token.kind == "string" or tokens[first].space == "\n"
-    return token.kind in ("string", "insertion") and token.space == "\n" and text_at(tokens, index + 1) == "("
+    return token.kind in ("string", "insertion", "call") and token.space == "\n" and text_at(tokens, index + 1) == "("
 
 
 def _starts_at(tokens: Sequence[Token], index: int, previous_start: int) -> bool:

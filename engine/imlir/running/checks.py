@@ -31,6 +31,7 @@ func.func private @{_CHECK}(%holds: i1, %check: i64, %first: index, %second: ind
 ^holds:
   return
 }}"""
+_STRUCTURED = r"linalg\.(?!yield|index).*"
 _PREDICATES = {"eq": 0, "ne": 1, "sle": 3, "ult": 6, "ule": 7}
 
 
@@ -47,6 +48,10 @@ class Check:
 class Instrumenter:
     def __init__(self) -> None:
         self.checks: list[Check] = []
+
+    def guard_shapes(self, module: Any) -> None:
+        """For IR on tensors, before fusion drops the operands whose sizes may disagree."""
+        self._add(module, {_STRUCTURED: _linalg_shapes})
 
     def guard_accesses(self, module: Any) -> None:
         """For IR on buffers, in which linalg ops still stand."""
@@ -97,7 +102,8 @@ class _Site(Inserter):
 
     def size(self, buffer: Any, axis: int) -> Any:
         size = buffer.type.shape[axis]
-        return size if size != DYNAMIC else self.value("memref.dim", [buffer, self.constant(axis)], "index")
+        dialect = "memref" if isinstance(buffer.type, ir.MemRefType) else "tensor"
+        return size if size != DYNAMIC else self.value(f"{dialect}.dim", [buffer, self.constant(axis)], "index")
 
     def arithmetic(self, name: str, left: Any, right: Any) -> Any:
         if isinstance(left, int) and isinstance(right, int):
@@ -175,13 +181,14 @@ def _allocation(site: _Site) -> None:
 
 def _linalg_shapes(site: _Site) -> None:
     op = site.subject
-    if not any(isinstance(v.type, ir.MemRefType) and not v.type.has_static_shape for v in op.operands):
+    ranked = ir.MemRefType | ir.RankedTensorType
+    if not any(isinstance(v.type, ranked) and not v.type.has_static_shape for v in op.operands):
         return
     maps = linalg.get_indexing_maps(op) or ()
     accesses = [
         (at, axis, expression, site.size(buffer, axis))
         for at, (buffer, attribute) in enumerate(zip(op.operands, maps, strict=False))
-        if isinstance(buffer.type, ir.MemRefType)
+        if isinstance(buffer.type, ranked)
         for axis, expression in enumerate(attribute.value.results)
     ]
     ranges: dict[int, tuple[int, Any]] = {}
@@ -236,6 +243,6 @@ _ACCESS_CHECKS = {
     r"memref\.subview": _subview,
     r"memref\.(copy|cast)": _same_sizes,
     r"memref\.alloca?": _allocation,
-    r"linalg\.(?!yield|index).*": _linalg_shapes,
+    _STRUCTURED: _linalg_shapes,
     r"arith\.(ceil|floor)?(div|rem)[su]i|index\.(ceil|floor)?(div|rem)[su]|llvm\.[su](div|rem)": _division,
 }

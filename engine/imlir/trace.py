@@ -12,10 +12,11 @@ from pathlib import Path
 from imlir import files
 from imlir.building import printing
 from imlir.debugging import bisection, dataflow, emitting, keeping, origins, reduction, suggestions
-from imlir.debugging.bisection import Progress, Verdict
+from imlir.debugging.bisection import Verdict
 from imlir.debugging.listing import without_outer_module
 from imlir.debugging.origins import Origin
 from imlir.debugging.outcomes import Tolerance
+from imlir.debugging.reduction import Progress
 from imlir.debugging.subject import Subject
 from imlir.errors import Error
 from imlir.lowering import pipelines, scripts, tracing
@@ -177,26 +178,25 @@ class Trace:
 
         Without arguments, some are made up. Without tolerances, they follow each dtype.
         """
-        culprit = self._verdict(arguments, Tolerance(rtol, atol), _quiet).culprit
+        culprit = self._verdict(arguments, Tolerance(rtol, atol)).culprit
         return None if culprit is None else self.stages[culprit]
 
     def reduce(
         self, *arguments: object, rtol: float | None = None, atol: float | None = None, progress: Progress | None = None
     ) -> Trace:
         """A trace of the one pass that failed, or that `bisect` names, from a small input that shows the fault."""
-        say, tolerance = progress or _quiet, Tolerance(rtol, atol)
-        if self._failure and self._failure.step:
-            step = self._failure.step
+        say, tolerance = progress or (lambda _: None), Tolerance(rtol, atol)
+        failed = self._failure.step if self._failure else None
+        verdict = None if failed and not arguments else self._verdict(arguments, tolerance)
+        if verdict and verdict.culprit:
+            given, step = self.stages[verdict.culprit - 1]._record, self.stages[verdict.culprit]._record.step
+            if step is None:
+                raise Error(f"no pass is at fault: the difference comes from the edit at stage {verdict.culprit}")
+            small = reduction.of_miscompile(self._subject, given, step, verdict, tolerance, say)
+        elif step := failed:
             small = reduction.of_failure(self._subject, self.stages[-1]._record, step, say)
         else:
-            verdict = self._verdict(arguments, tolerance, say)
-            if verdict.culprit is None:
-                raise Error("there is nothing to reduce: no pass failed, and no stage differs from the input")
-            given, culprit = (stage._record for stage in self.stages[verdict.culprit - 1 : verdict.culprit + 1])
-            if culprit.step is None:
-                raise Error(f"no pass is at fault: the difference comes from the edit at stage {verdict.culprit}")
-            step = culprit.step
-            small = reduction.of_miscompile(self._subject, given, step, verdict, tolerance, say)
+            raise Error("there is nothing to reduce: no pass failed, and no stage differs from the input")
         start = Stage(self._subject, StageRecord("input", None, "", "", small.bytecode, small.ops), None)
         try:
             return start._applied([step])
@@ -210,8 +210,8 @@ class Trace:
             raise Error(f"cannot tell what to write to `{path}`", help="end its name with `.html` or `.mlir`")
         files.write(path, (pages.page(self) if path.suffix == ".html" else pages.reproducer(self)).encode())
 
-    def _verdict(self, arguments: Sequence[object], tolerance: Tolerance, say: Progress) -> Verdict:
-        return bisection.bisect(self._subject, [stage._record for stage in self.stages], arguments, tolerance, say)
+    def _verdict(self, arguments: Sequence[object], tolerance: Tolerance) -> Verdict:
+        return bisection.bisect(self._subject, [stage._record for stage in self.stages], arguments, tolerance)
 
     def __repr__(self) -> str:
         return f"<Trace: {', '.join(stage.name for stage in self.stages)}>"
@@ -228,7 +228,3 @@ def _string(text: object, what: str) -> str:
     if not isinstance(text, str):
         raise Error(f"{what} must be a `str`, but it is a `{type(text).__name__}`")
     return text
-
-
-def _quiet(_: str) -> None:
-    pass

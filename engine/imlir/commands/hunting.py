@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from imlir.commands.table import Request, command
 from imlir.commands.walk import Walk
 from imlir.commands.walking import GROUP, arrival, current_walk
-from imlir.debugging.bisection import Progress
 from imlir.debugging.outcomes import Tolerance
+from imlir.debugging.reduction import Progress
 from imlir.errors import Error, counted
 from imlir.trace import Trace
 from imlir.views import verdicts, view
@@ -23,7 +23,7 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 def _bisect(request: Request) -> View:
     walk = current_walk(request)
     arguments, limits = inputs = _inputs(request) or ((), {})
-    verdict = walk.trace._verdict(arguments, Tolerance(**limits), _reporter(request, time.monotonic()))
+    verdict = walk.trace._verdict(arguments, Tolerance(**limits))
     walk.inputs = inputs
     said = verdicts.of(verdict, walk.trace, is_made_up=not arguments)
     return said if verdict.culprit is None else View.lines([said, arrival(walk, walk.trace.stages[verdict.culprit])])
@@ -33,7 +33,7 @@ def _bisect(request: Request) -> View:
 def _reduce(request: Request) -> View:
     walk = current_walk(request)
     arguments, limits = inputs = _inputs(request) or walk.inputs
-    small = walk.trace.reduce(*arguments, **limits, progress=_reporter(request, -math.inf))
+    small = walk.trace.reduce(*arguments, **limits, progress=_reporter(request))
     walk.inputs = inputs
     return _reduced(walk, small)
 
@@ -63,8 +63,9 @@ def _inputs(request: Request) -> tuple[Sequence[object], Mapping[str, float]] | 
     return arguments, limits
 
 
-def _reporter(request: Request, last: float) -> Progress:
-    """Shows a line now and then. `last` is when the silence began."""
+def _reporter(request: Request) -> Progress:
+    """Shows the first line that it is given, and then one now and then."""
+    last = -math.inf
 
     def report(progress: str) -> None:
         nonlocal last

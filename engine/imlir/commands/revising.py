@@ -66,5 +66,6 @@ def _keep(request: Request) -> View:
     walk, store = current_walk(request), request.session._core.store
     before = set(store.symbols.values())
     walk.stage.keep()
+    request.console.walk = None
     kept = [contents.signature(symbol) for symbol in store.symbols.values() if symbol not in before]
     return View.lines([*kept, View.of((FAINT, f"kept stage {walk.position}; `:undo` takes that back"))])

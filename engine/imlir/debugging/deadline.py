@@ -11,9 +11,16 @@ from collections.abc import Iterator
 from imlir.errors import Crash
 from imlir.worker.process import Worker
 
+_SLACK = 5.0
+_SLOWDOWN = 20
+
 
 class Overdue(Crash):
     """The worker was ended because it took too long."""
+
+
+def patience(usual_seconds: float) -> float:
+    return _SLACK + _SLOWDOWN * usual_seconds
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ def emit(subject: Subject, record: StageRecord, form: str) -> str:
     if form not in FORMS:
         raise Error(f"cannot emit `{form}`", help=did_you_mean(str(form), FORMS) or "write `llvm` or `asm`")
     core = subject.core
-    functions = list(subject.function_types(record))
+    functions = list(subject.functions(record))
     if not functions:
         raise Error("there is no function to emit")
     entry = subject.selection.entry if subject.selection.entry in functions else None

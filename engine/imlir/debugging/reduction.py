@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import re
 import time
 from collections.abc import Callable
 from typing import Any
 
 from imlir.debugging import outcomes, shrinking
-from imlir.debugging.bisection import PATIENCE, Progress, Verdict
-from imlir.debugging.deadline import Overdue, deadline
+from imlir.debugging.bisection import Verdict
+from imlir.debugging.deadline import Overdue, deadline, patience
 from imlir.debugging.outcomes import Tolerance
 from imlir.debugging.subject import Subject
 from imlir.errors import Crash, Error, counted
@@ -20,7 +21,10 @@ from imlir.lowering.pipelines import Step
 from imlir.lowering.toolbox import Recording
 from imlir.syntax.types import function_type, signature
 
+Progress = Callable[[str], None]
 Test = Callable[[StageRecord], bool]
+_COARSE = 4
+"""A try costs as much as the program is long, so a long one is first cut in few pieces."""
 
 
 def of_failure(subject: Subject, given: StageRecord, step: Step, say: Progress) -> StageRecord:
@@ -36,30 +40,30 @@ def of_failure(subject: Subject, given: StageRecord, step: Step, say: Progress) 
     wanted = complaint(given, None)
     if wanted is None:
         raise Error(f"the pass `{step.name}` did not fail again on the same input")
-    patience = PATIENCE + 20 * (time.perf_counter() - start)
-    return _Reducer(subject, given, lambda record: complaint(record, patience) == wanted, None, say).run()
+    seconds = patience(time.perf_counter() - start)
+    return _Reducer(subject, given, lambda record: complaint(record, seconds) == wanted, None, say).run()
 
 
 def of_miscompile(
     subject: Subject, given: StageRecord, step: Step, verdict: Verdict, tolerance: Tolerance, say: Progress
 ) -> StageRecord:
     core = subject.core
-    patience = PATIENCE + 20 * verdict.seconds
+    seconds = patience(verdict.seconds)
 
     def miscompiles(record: StageRecord) -> bool:
         try:
-            with deadline(core.worker, patience):
+            with deadline(core.worker, seconds):
                 after = _after(subject, record, step)
                 if not after.changed:
                     return False
-                own = subject.function_types(record).get(verdict.entry) or verdict.type
+                own = subject.functions(record)[verdict.entry].type or verdict.type
                 type_ = function_type(signature(verdict.type)[0], signature(own)[1])
                 good, bad = (subject.callee(each, verdict.entry, type_) for each in (record, after))
                 expected = outcomes.observe(core, good, verdict.arguments)
         except Error:
             return False
         try:
-            with deadline(core.worker, patience):
+            with deadline(core.worker, seconds):
                 got = outcomes.observe(core, bad, verdict.arguments)
                 # Removing a store can leave a read of garbage, which differs for no fault of the pass.
                 again = outcomes.observe(core, good, verdict.arguments)
@@ -105,13 +109,15 @@ class _Reducer:
         return self._best.ops.total()
 
     def run(self) -> StageRecord:
+        self._say(f"shrinking {counted(self._size, 'op')}")
         size = self._size + 1
         while self._size < size:
             size = self._size
             self._attempt(shrinking.without_dead_code)
+            self._remove_chunks(shrinking.STYLES[0], _COARSE)
             self._return_early()
             for style in shrinking.STYLES:
-                self._remove_chunks(style)
+                self._remove_chunks(style, math.inf)
             self._inline_regions()
         return self._best
 
@@ -140,9 +146,9 @@ class _Reducer:
             )
         self._attempt(shrinking.without_dead_code)
 
-    def _remove_chunks(self, style: str) -> None:
+    def _remove_chunks(self, style: str, most_chunks: float) -> None:
         width = self._size
-        while width > 1:
+        while min(width, self._size) > max(1, self._size / most_chunks):
             width = (min(width, self._size) + 1) // 2
             # From the end, so that a cut does not move the positions that are still to come.
             for start in reversed(range(0, self._size, width)):

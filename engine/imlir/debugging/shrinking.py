@@ -77,9 +77,10 @@ def body_length(bytecode: bytes, entry: str) -> int:
 
 
 def inlinable_regions(bytecode: bytes) -> list[tuple[int, int]]:
+    module = workspace.load(bytecode)
     return [
         (position, number)
-        for position, op in enumerate(workspace.operations(workspace.load(bytecode))[1:])
+        for position, op in enumerate(workspace.operations(module)[1:])
         for number, region in enumerate(op.regions)
         if len(region.blocks) == 1 and len(region.blocks[0].operations) > 1
         if not op.has_trait(ir.IsIsolatedFromAboveTrait)

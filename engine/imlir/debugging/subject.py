@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from imlir.building.definitions import SESSION_FUNCTION, Slot
 from imlir.core import Core, Selection
@@ -12,6 +13,12 @@ from imlir.lowering.pipeline_run import StageRecord, record_of
 from imlir.lowering.pipelines import Step
 from imlir.running.runner import Callee
 from imlir.worker import workspace
+
+
+class Header(NamedTuple):
+    type: str | None
+    """`None` for an `llvm.func`, whose type no longer tells what is passed."""
+    arity: int
 
 
 @dataclass(frozen=True)
@@ -38,17 +45,16 @@ class Subject:
 
     def entry(self, start: StageRecord) -> tuple[str, str]:
         """The name and type of the function to run: the target, or else the only one that suggests itself."""
-        types = self.function_types(start)
-        if name := self.selection.entry:
-            return name, types.get(name) or str(self.selection.type)
-        for name in ("main", SESSION_FUNCTION, *(types if len(types) == 1 else ())):
-            if name in types:
-                return name, types[name] or str(self.core.store.symbols[name].type)
+        functions = self.functions(start)
+        likely = ["main", SESSION_FUNCTION, *(functions if len(functions) == 1 else ())]
+        for name in [self.selection.entry] if self.selection.entry else likely:
+            if name in functions:
+                return name, functions[name].type or str(self.selection.type or self.core.store.symbols[name].type)
         raise Error("cannot tell which function to run", help="start the trace from one, as in `:lower @f`")
 
-    def function_types(self, record: StageRecord) -> dict[str, str]:
-        """Of each function with a body. It is empty for an `llvm.func`, whose type no longer tells what is passed."""
-        return self.core.worker.call("reading the stage", _function_types, record.bytecode)
+    def functions(self, record: StageRecord) -> dict[str, Header]:
+        """Those with a body."""
+        return self.core.worker.call("reading the stage", _headers, record.bytecode)
 
     def callee(self, record: StageRecord, entry: str, type_: str) -> Callee:
         """With globals of its own, so that it starts from their first contents and leaves the session's alone."""
@@ -59,13 +65,13 @@ class Subject:
         return Callee(record.bytecode, entry, type_, span, symbols, f"`@{entry}`")
 
 
-def _function_types(bytecode: bytes) -> dict[str, str]:
+def _headers(bytecode: bytes) -> dict[str, Header]:
     module = workspace.load(bytecode)
     return {
-        name: str(op.attributes["function_type"]) if kind == "func.func" else ""
+        name: Header(str(op.attributes["function_type"]) if kind == "func.func" else None, len(blocks[0].arguments))
         for kind in ("func.func", "llvm.func")
         for name, op in editing.top_level(module, kind).items()
-        if len(op.regions[0].blocks)
+        if len(blocks := op.regions[0].blocks)
     }
 
 

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import functools
 import io
 import os
 import pickle
+import re
 import signal
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NoReturn
 
 from imlir import bindings
 from imlir.bindings import ir
 from imlir.building.hints import reworded
 from imlir.building.printing import bytecode_of
-from imlir.errors import Crash, Error, Note
+from imlir.errors import Crash, Error, Note, Span
 from imlir.lowering.pipelines import Step
 from imlir.worker import workspace
 
@@ -119,10 +122,8 @@ def run(step: Step, function: PythonPass, bytecode: bytes) -> bytes:
     finally:
         os.kill(child, signal.SIGKILL)
         status = os.waitpid(child, 0)[1]
-    if not report:
-        cause = signal.strsignal(os.WTERMSIG(status)) if os.WIFSIGNALED(status) else "it exited"
-        fix = "using an op after it has been erased ends the process"
-        raise Crash(f"the pass `{name}` crashed ({str(cause).lower()})", help=fix)
+    if not report.startswith(pickle.PROTO):
+        raise _crash(name, status, report.decode(errors="replace"))
     printed, outcome = pickle.loads(report)
     sys.stdout.write(printed)
     if isinstance(outcome, Error):
@@ -130,9 +131,19 @@ def run(step: Step, function: PythonPass, bytecode: bytes) -> bytes:
     return outcome
 
 
+def _crash(name: str, status: int, dump: str) -> Crash:
+    """`dump` is what `faulthandler` wrote, innermost frame first."""
+    cause = signal.strsignal(os.WTERMSIG(status)) if os.WIFSIGNALED(status) else "it exited"
+    frames = [Span(file, int(line)) for file, line in re.findall(r'File "(.*)", line (\d+)', dump)]
+    place = frames[0] if frames and not frames[0].source.startswith(str(Path(__file__).parents[1])) else None
+    fix = "using an op after it has been erased ends the process"
+    return Crash(f"the pass `{name}` crashed ({str(cause).lower()})", place, help=fix)
+
+
 def _be_the_child(name: str, function: PythonPass, bytecode: bytes, pipe: int) -> NoReturn:
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        faulthandler.enable(pipe, all_threads=False)
         with contextlib.redirect_stdout(io.StringIO()) as printed, bindings.new_context(), ir.Location.unknown():
             outcome = _outcome(name, function, bytecode)
         with open(pipe, "wb") as report:

@@ -13,6 +13,8 @@ from imlir.views.view import ADDED, ERROR, FAINT, View
 if TYPE_CHECKING:
     from imlir.trace import Trace
 
+_SHOWN_ELEMENTS = 8
+
 
 def of(verdict: Verdict, trace: Trace, is_made_up: bool) -> View:
     if verdict.culprit is None:
@@ -24,8 +26,10 @@ def of(verdict: Verdict, trace: Trace, is_made_up: bool) -> View:
             View.of(verdict.reason),
         ]
     notes = [f"stage {at} was not run: {why}" for at, why in verdict.skipped.items() if at != verdict.culprit]
+    if verdict.baseline:
+        notes.append(f"stage {verdict.baseline} stood in for the input")
     if is_made_up and verdict.arguments:
-        values = ", ".join(contents.one_line(np.asarray(argument)) for argument in verdict.arguments)
+        values = ", ".join(contents.one_line(np.asarray(argument), _SHOWN_ELEMENTS) for argument in verdict.arguments)
         notes.append("the arguments were made up" + ("" if verdict.culprit is None else f": {values}"))
     if verdict.culprit is None and trace._failure and trace._failure.step:
         notes.append(f"the next pass, `{trace._failure.step.name}`, failed; `:reduce` shrinks its input")

@@ -16,6 +16,7 @@ from imlir.building import generic_ops, printing, short_text
 from imlir.building.definitions import Slot
 from imlir.building.inference import OpQuery
 from imlir.building.insertion import attribute_text, type_text
+from imlir.building.origins import python_caller
 from imlir.building.scope import check_usable
 from imlir.core import Core
 from imlir.debugging.subject import Subject
@@ -104,7 +105,7 @@ class Session:
 
     def __setitem__(self, name: str, data: object) -> None:
         """The same as `%name = $data`."""
-        name, span = name.removeprefix("%"), _caller()
+        name, span = name.removeprefix("%"), python_caller()
         if not re.fullmatch(r"\d+|[A-Za-z_$.-][\w$.-]*", name, re.ASCII):
             raise Error(f"`%{name}` is not a name that a value can have")
         with self._core.building():
@@ -130,7 +131,7 @@ class Session:
 
     def func(self, name: str, inputs: Iterable[str | Value], results: Iterable[str | Value]) -> Function:
         """Make a function of the top-level ops that lead from `inputs` to `results`."""
-        return self._func(name.removeprefix("@"), self._slots(inputs), self._slots(results), _caller())
+        return self._func(name.removeprefix("@"), self._slots(inputs), self._slots(results), python_caller())
 
     def _func(self, name: str, inputs: Sequence[Slot], results: Sequence[Slot], span: Span) -> Function:
         for slot in (*inputs, *results):
@@ -197,8 +198,8 @@ class Session:
         return short_text.shortened(text, self._core.builder) if short else text
 
     def doc(self, name: str) -> str:
-        """What is known of an op, a dialect or a pass."""
-        return documentation.of(self._core, name).plain
+        """What is known of an op, a dialect, a pass or an intrinsic."""
+        return documentation.of(self._core, name, self.namespace).plain
 
     # Transforming
 
@@ -268,22 +269,11 @@ def op(
 
 
 def _build(core: Core, name: str, *parts: Any) -> Any:
-    span = core.builder.call_sites[0] if core.builder.call_sites else _caller()
+    span = core.builder.call_sites[0] if core.builder.call_sites else python_caller()
     with core.building(), pointing_at(span):
         slots = generic_ops.build(core.builder, span, name, *parts)
     core.finish()
     return one_or_tuple([core.wrap(slot) for slot in slots])
-
-
-def _caller() -> Span:
-    """The line of the user's Python that called into imlir."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("imlir."):
-        frame = frame.f_back
-    text = linecache.getline(frame.f_code.co_filename, frame.f_lineno).rstrip()
-    return Span(
-        frame.f_code.co_filename, frame.f_lineno, len(text) - len(text.lstrip()) + 1, len(text.strip()), text or None
-    )
 
 
 def _registering(register: Callable[[Any], None], name: object) -> Callable[[F], F]:

@@ -79,10 +79,10 @@ def test_lowering_drops_the_scripts(session):
 
 
 def test_a_failing_sequence_points_at_its_line(session, shown):
-    shown(TILE.replace('"linalg.matmul"', '"func.return"'))
-    report = shown("\n" * 20 + ":transform @mm @tile")
+    session.execute(TILE.replace('"linalg.matmul"', '"func.return"'))
+    report = shown(":transform @mm @tile")
     assert "the sequence `@tile` failed" in report
-    assert "In[1]:8 | %t, %l = transform.structured.tile_using_for" in report
+    assert "]:8 | %t, %l = transform.structured.tile_using_for" in report
     assert "did you mean `@tile`?" in shown(":transform @mm @tilt")
 
 

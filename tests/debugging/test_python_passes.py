@@ -77,7 +77,7 @@ def test_a_crash_of_the_worker_keeps_the_stages_before_it(gap, monkeypatch):
 
 
 def test_bad_definitions(session):
-    with pytest.raises(imlir.Error, match="there is no op `math.abs`"):
+    with pytest.raises(imlir.Error, match=r"there is no op `math\.abs`"):
         session.define_pattern("p", "math.abs")(print)
     with pytest.raises(imlir.Error, match="a name of letters, digits and dashes"):
         session.define_pass("my pass")(print)

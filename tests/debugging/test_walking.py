@@ -70,7 +70,7 @@ def test_a_kept_value_is_rebound(session):
         ("%x = arith.constant 1 : i32\n:lower %x", "once their function is lowered"),
         ("%x = arith.constant 1 : i32\n%y = arith.addi %x, %x\nvector.print %y\n:canonicalize", "a second time"),
         ("%t = arith.constant dense<1> : tensor<2xi32>\n:lower %t to memref", "cannot be kept"),
-        ("module @m {\n func.func @f() {\n return\n }\n}\n:pass @m::@f cse", "cannot be replaced by itself"),
+        ("module @m {\n func.func @f() {\n return\n }\n}\nmodule @n {}\n:pass @m::@f cse", "cannot be replaced by itself"),
     ],
 )
 def test_what_cannot_be_kept(gap, refusal, cell, message):
@@ -139,12 +139,16 @@ def test_a_notebook_edits_in_a_new_cell(gap, shown, monkeypatch):
     assert "In[1]:11 |     %r_2 = math.exp" in shown(":origin")
 
 
-def test_origins_go_both_ways(session, shown):
-    shown("func.func @f(%t: tensor<4xf32>) {\n %e = math.exp %t\n %n = arith.negf %e\n return %n\n}\n:lower @f")
-    assert [line.split(" | ")[0] for line in shown(":origin").split("\n") if "llvm.fneg" in line] == ["In[1]:3"]
-    for wanted in ("2", "In[1]:2", "%e"):
+def test_origins_go_both_ways(gap, shown, tmp_path):
+    (tmp_path / "f.mlir").write_text(
+        "func.func @f(%t: f32) -> f32 {\n %e = math.exp %t : f32\n %n = arith.negf %e : f32\n return %n : f32\n}"
+    )
+    gap.execute(f":load {tmp_path / 'f.mlir'}\n:lower @f")
+    [negation] = [line for line in shown(":origin").split("\n") if "llvm.fneg" in line]
+    assert "f.mlir:3 | " in negation
+    for wanted in ("2", "f.mlir:2", "%e"):
         report = shown(f":origin {wanted}")
-        assert report.startswith("In[1]:2 | %e = math.exp %t")
+        assert "f.mlir:2 | %e = math.exp %t : f32\n" in report
         assert "llvm.intr.exp" in report
         assert "llvm.fneg" not in report
 

@@ -29,8 +29,8 @@ PythonPass = Callable[[Any], object]
 Pattern = Callable[[Any, Any], object]
 """Given an op and a rewriter."""
 
-_MOST_REWRITES = 1000
-"""Beyond these, and 20 for each op, patterns are taken to go round in circles."""
+_MOST_REWRITES = 200
+"""In one sweep, besides 20 for each op. MLIR gives up after ten sweeps."""
 
 
 class Patterns:
@@ -49,37 +49,31 @@ class Patterns:
     def __call__(self, module: Any) -> None:
         rewrite = bindings.load("rewrite")
         patterns, config = rewrite.RewritePatternSet(), rewrite.GreedyRewriteConfig()
-        driver = _Driver(_MOST_REWRITES + 20 * len(workspace.operations(module)))
+        failures: list[Exception] = []
         for (op_name, _), function in self._patterns.items():
-            patterns.add(op_name, functools.partial(driver.attempt, function))
+            patterns.add(op_name, functools.partial(_attempt, function, failures))
         config.enable_folding = config.enable_constant_cse = False
         config.region_simplification_level = rewrite.GreedySimplifyRegionLevel.DISABLED
-        rewrite.apply_patterns_and_fold_greedily(module, patterns.freeze(), config)
-        if driver.failure:
-            raise driver.failure
-
-
-class _Driver:
-    """Stands between MLIR and a pattern: an exception must not unwind through native frames."""
-
-    def __init__(self, allowance: int) -> None:
-        self.failure: Exception | None = None
-        self._allowance = allowance
-
-    def attempt(self, function: Pattern, op: Any, rewriter: Any) -> bool:
-        """As MLIR has it, true means that the pattern did not match."""
-        if self.failure:
-            return True
-        watched = _Rewriter(rewriter)
+        config.max_num_rewrites = _MOST_REWRITES + 20 * len(workspace.operations(module))
         try:
-            with rewriter.ip, op.location:
-                function(op, watched)
-        except Exception as error:
-            self.failure = error
-        self._allowance -= watched.is_used
-        if self._allowance < 0:
-            self.failure = Error("its patterns never settle", help="a pattern must not match what it builds")
-        return not watched.is_used
+            rewrite.apply_patterns_and_fold_greedily(module, patterns.freeze(), config)
+        except RuntimeError:
+            failures.append(Error("its patterns never settle", help="a pattern must not match what it builds"))
+        if failures:
+            raise failures[0]
+
+
+def _attempt(function: Pattern, failures: list[Exception], op: Any, rewriter: Any) -> bool:
+    """An exception must not unwind through native frames. As MLIR has it, true means that there was no match."""
+    if failures:
+        return True
+    watched = _Rewriter(rewriter)
+    try:
+        with rewriter.ip, op.location:
+            function(op, watched)
+    except Exception as error:
+        failures.append(error)
+    return not watched.is_used
 
 
 class _Rewriter:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from imlir.debugging.origins import Place
@@ -15,7 +16,8 @@ _LISTED = 2
 
 
 def spelled(place: Place) -> str:
-    return f"{place[0]}:{place[1]}"
+    """Without the file's folder, which would crowd out the IR."""
+    return f"{PurePath(place[0]).name}:{place[1]}"
 
 
 def annotated(origins: Origins, sources: Sources) -> View:

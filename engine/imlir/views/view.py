@@ -24,7 +24,7 @@ _STYLES: dict[_TokenType, tuple[str, str]] = {
     Comment: ("2", "color:#888"),
     Keyword: ("35", "color:#b45fd0"),
     Keyword.Type: ("36", "color:#169aa5"),
-    Name.Variable: ("34", "color:#3f86e0"),
+    Name.Variable: ("38;5;33", "color:#3f86e0"),
     Name.Function: ("1;33", "color:#c47a12;font-weight:bold"),
     Name.Builtin: ("32", "color:#2f9b47"),
     Name.Decorator: ("35", "color:#b45fd0"),
@@ -48,6 +48,10 @@ def _style(kind: Any) -> tuple[str, str]:
     while kind is not None and kind not in _STYLES:
         kind = kind.parent
     return _STYLES.get(kind, ("", ""))
+
+
+def has_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 @dataclass(frozen=True)
@@ -100,8 +104,7 @@ class View:
         return self.markup or f'<pre style="margin:0;white-space:pre-wrap">{self.spans}</pre>'
 
     def print(self, stream: TextIO) -> None:
-        has_colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        print(self.ansi if has_colour else self.plain, file=stream, flush=True)
+        print(self.ansi if has_colour(stream) else self.plain, file=stream, flush=True)
 
 
 def code(text: str) -> View:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-import linecache
 import os
 import re
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar

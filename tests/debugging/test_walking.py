@@ -70,7 +70,10 @@ def test_a_kept_value_is_rebound(session):
         ("%x = arith.constant 1 : i32\n:lower %x", "once their function is lowered"),
         ("%x = arith.constant 1 : i32\n%y = arith.addi %x, %x\nvector.print %y\n:canonicalize", "a second time"),
         ("%t = arith.constant dense<1> : tensor<2xi32>\n:lower %t to memref", "cannot be kept"),
-        ("module @m {\n func.func @f() {\n return\n }\n}\nmodule @n {}\n:pass @m::@f cse", "cannot be replaced by itself"),
+        (
+            "module @m { func.func @f() { return } }\nmodule @n {}\n:pass @m::@f cse",
+            "cannot be replaced by itself",
+        ),
     ],
 )
 def test_what_cannot_be_kept(gap, refusal, cell, message):

@@ -58,7 +58,14 @@ def _by_shape(lines: Sequence[Line]) -> list[Hashable]:
 
 
 def _by_chosen_names(lines: Sequence[Line]) -> list[Hashable]:
-    return [(line.shape, *(name.rstrip("0123456789_") for name in line.names[: line.result_count])) for line in lines]
+    return [
+        (*_placed(line), *(name.rstrip("0123456789_") for name in line.names[: line.result_count])) for line in lines
+    ]
+
+
+def _placed(line: Line) -> tuple[str, int]:
+    """An op may move into a region and stay the same, but only its depth tells one `}` from another."""
+    return line.shape, line.indent * line.shape.startswith("}")
 
 
 def _by_computation(lines: Sequence[Line]) -> list[Hashable]:
@@ -66,7 +73,7 @@ def _by_computation(lines: Sequence[Line]) -> list[Hashable]:
     numbers: dict[int, int] = {}
     keys: list[Hashable] = []
     for line in lines:
-        keys.append(key := hash((line.shape, *(numbers.get(entity) for entity in line.entities))))
+        keys.append(key := hash((*_placed(line), *(numbers.get(entity) for entity in line.entities))))
         numbers |= {entity: hash((key, at)) for at, entity in enumerate(sorted(line.defined))}
     return keys
 

@@ -42,9 +42,9 @@ class CellRuntime:
         core = self._core
         core.sources.add(*place, text)
         scope = self._scope(locals_)
-        with core.building() as unit, origins.explaining():
+        with origins.without_our_frames(), core.building() as unit, origins.explaining():
             if core.builder.block and core.builder.call_sites:
-                use = Note("it was built by this use", core.builder.call_sites[0])
+                use = Note("built by this use", core.builder.call_sites[0])
                 origins.record(Span(*place), use, line_count=text.count("\n") + 1)
             before = dict(scope.names) if locals_ else {}
             try:

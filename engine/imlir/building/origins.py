@@ -10,12 +10,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import NamedTuple
 
 from imlir.errors import Error, Note, Span
 
 NOTES_SHOWN = 6
+cell_names: dict[str, str] = {}
+"""What diagnostics call a cell, by the file name that IPython has compiled it under."""
 
 
 class _Origin(NamedTuple):
@@ -29,22 +31,42 @@ class _Origin(NamedTuple):
 _origins: ContextVar[list[_Origin] | None] = ContextVar("origins", default=None)
 
 
+def line_of(frame: FrameType, number: int) -> Span:
+    file = frame.f_code.co_filename
+    text = linecache.getline(file, number).rstrip()
+    return Span(cell_names.get(file, file), number, len(text) - len(text.lstrip()) + 1, len(text.strip()), text or None)
+
+
 def python_caller() -> Span:
     """The line of the user's Python that called into imlir."""
     frame = sys._getframe(1)
     while frame.f_back and _is_ours(frame):
         frame = frame.f_back
-    return _line(frame, frame.f_lineno)
+    return line_of(frame, frame.f_lineno)
 
 
 def python_lines(error: Error) -> list[Span]:
     """The user's lines that `error` has come through, innermost first. A unit of MLIR has said its own place."""
     entries = list(traceback.walk_tb(error.__traceback__))
     return [
-        _line(frame, number)
+        line_of(frame, number)
         for (frame, number), called in itertools.zip_longest(entries, entries[1:])
         if not _is_ours(frame) and not (called and called[0].f_code.co_qualname == "CellRuntime.unit")
     ][::-1]
+
+
+@contextmanager
+def without_our_frames() -> Iterator[None]:
+    """In a Python traceback, go straight from a use to the user's code. What that code has called stays."""
+    try:
+        yield
+    except Exception as error:
+        entries = list(_entries(error.__traceback__))
+        theirs = [entry for entry in entries if not _is_ours(entry.tb_frame)]
+        if theirs and not isinstance(error, Error):
+            for entry, following in itertools.pairwise([entries[1], *theirs]):
+                entry.tb_next = following
+        raise
 
 
 def add_notes(error: Error, notes: Iterable[Note]) -> None:
@@ -84,13 +106,14 @@ def explaining() -> Iterator[None]:
         _origins.reset(outer)
 
 
+def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
+    while entry:
+        yield entry
+        entry = entry.tb_next
+
+
 def _is_ours(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] in ("imlir", "contextlib")
-
-
-def _line(frame: FrameType, number: int) -> Span:
-    text = linecache.getline(frame.f_code.co_filename, number).rstrip()
-    return Span(frame.f_code.co_filename, number, len(text) - len(text.lstrip()) + 1, len(text.strip()), text or None)
 
 
 def _identity(span: Span | None) -> tuple[str, int] | None:

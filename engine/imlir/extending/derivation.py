@@ -13,14 +13,17 @@ from imlir.extending.scalars import Body, Term
 from imlir.syntax.types import NOWHERE, Shaped
 
 # Block arguments keep their names in the text, so they take the prefix that no user's name has.
-UNIQUE = "%$1$"
+_UNIQUE = "%$1$"
+SCALAR = "scalar"
+"""The `kind` of a type that has no shape."""
 
 
 class Derivation:
     """`types` has the operands that are values, and `out` if it is given; `numbers` has the other operands."""
 
     def __init__(self, parsed: Comprehension, types: Mapping[str, Shaped], numbers: Mapping[str, complex]) -> None:
-        self.loops = Loops(parsed, dict.fromkeys(numbers, ()) | {name: t.sizes for name, t in types.items()})
+        shapes = dict.fromkeys(numbers, ()) | {name: type_.sizes for name, type_ in types.items()}
+        self.loops = Loops(parsed, shapes, [name for name in shapes if name in numbers or types[name].kind == SCALAR])
         self._types = types
         self._numbers = numbers
         self._body = Body()
@@ -33,8 +36,7 @@ class Derivation:
         """The result's."""
         if OUT not in types and parsed.reduction in ("+", "*") and kind(value.type) == BOOL:
             self.element = "i64"
-        self.output = self.loops.subscripts(parsed.output)
-        alone = {each.index for _, subscripts in [*self.inputs, (OUT, self.output)] for each in subscripts}
+        alone = {each.index for _, subscripts in [*self.inputs, (OUT, self.loops.output)] for each in subscripts}
         self.window = [index for index in self.loops.indices if index not in alone]
         """linalg reads the size of each loop off an axis. These loops have none, so one more input gives them one."""
         if self.window:
@@ -48,7 +50,9 @@ class Derivation:
     @property
     def indexing_maps(self) -> list[str]:
         window = [[Subscript(((index, 1),), 0, NOWHERE) for index in self.window]] if self.window else []
-        return [self.loops.indexing_map(each) for each in (*(pair[1] for pair in self.inputs), *window, self.output)]
+        return [
+            self.loops.indexing_map(each) for each in (*(pair[1] for pair in self.inputs), *window, self.loops.output)
+        ]
 
     @property
     def region(self) -> str:
@@ -86,7 +90,7 @@ class Derivation:
         return self._body.converted(term, wanted) if is_wider else term
 
     def _argument(self, name: str, element: str) -> str:
-        spelling = UNIQUE + name
+        spelling = _UNIQUE + name
         spelling += f".{len(self._arguments)}" if spelling in self._arguments else ""
         self._arguments[spelling] = element
         return spelling

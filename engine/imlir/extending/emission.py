@@ -13,7 +13,7 @@ from imlir.building.scope import check_usable
 from imlir.errors import Error, pointing_at
 from imlir.extending import conversions, scalars
 from imlir.extending.comprehension import Access, Comprehension, Subscript
-from imlir.extending.derivation import Derivation
+from imlir.extending.derivation import SCALAR, Derivation
 from imlir.extending.loops import OUT, Dim, Size
 from imlir.syntax.tokens import quoted
 from imlir.syntax.types import Shaped, shaped
@@ -45,7 +45,7 @@ class Emission:
         types = {name: _type_of(slot) for name, slot in self._operands.items()}
         self._derived = Derivation(parsed, types, numbers)
         self._loops = self._derived.loops
-        kinds = {types[OUT].kind} if OUT in types else {type_.kind for type_ in types.values()} - {"scalar"}
+        kinds = {types[OUT].kind} if OUT in types else {type_.kind for type_ in types.values()} - {SCALAR}
         self._kind = "memref" if kinds == {"memref"} else "tensor"
         """linalg takes no mix of the two."""
 
@@ -57,12 +57,15 @@ class Emission:
             holds = self._op("arith.cmpi", [self._index(left), self._index(right)], "i1", attributes)
             self._op("cf.assert", [holds], None, {"msg": quoted(message)})
         alike = {name: self._of_our_kind(slot) for name, slot in self._operands.items()}
-        inputs = [self._trimmed(name, alike[name], subscripts) for name, subscripts in derived.inputs]
-        window = [self._empty(derived.window, "i8")] if derived.window else []
         destination = alike.get(OUT) or self._empty(self._loops.kept, derived.element)
         if self._parsed.reduction and self._parsed.starts_afresh:
             start = scalars.identity(self._parsed.reduction, derived.element)
             destination = self._into(destination, "linalg.fill", [self._constant(start, derived.element)])
+        if 0 in self._loops.sizes.values():
+            # There is nothing to compute, and linalg's verifier would take the last index to be -1.
+            return destination
+        inputs = [self._trimmed(name, alike[name], subscripts) for name, subscripts in derived.inputs]
+        window = [self._empty(derived.window, "i8")] if derived.window else []
         structure = {
             "indexing_maps": derived.indexing_maps,
             "iterator_types": [f"#linalg.iterator_type<{each}>" for each in self._loops.iterator_types],
@@ -81,7 +84,7 @@ class Emission:
         if type_.shape is None:
             fix = f"give it one with `{type_.kind}.cast`"
             raise Error(f"`{name}` is a `{type_}`, and a named op must know the rank", access.span, help=fix)
-        if type_.kind == "vector" or (name == OUT and type_.kind == "scalar"):
+        if type_.kind == "vector" or (name == OUT and type_.kind == SCALAR):
             raise Error(f"`{name}` must be a tensor or a memref, not a `{slot.type}`", access.span)
         with pointing_at(access.span):
             conversions.kind(type_.element)
@@ -99,7 +102,7 @@ class Emission:
     def _of_our_kind(self, slot: Slot) -> Slot:
         type_ = _type_of(slot)
         other = Shaped(self._kind, type_.shape, type_.element)
-        if type_.kind in ("scalar", self._kind):
+        if type_.kind in (SCALAR, self._kind):
             return slot
         if self._kind == "tensor":
             return self._op("bufferization.to_tensor", [slot], other, {"restrict": None})
@@ -167,4 +170,4 @@ class Emission:
 
 
 def _type_of(slot: Slot) -> Shaped:
-    return shaped(str(slot.type)) or Shaped("scalar", (), str(slot.type))
+    return shaped(str(slot.type)) or Shaped(SCALAR, (), str(slot.type))

@@ -69,7 +69,7 @@ class Intrinsic:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         core = self._session([*arguments, *keywords.values()])
         # Inside a context and a location, `ir` needs neither as an argument.
-        with _building(core), bindings.local_context(), _location(core):
+        with _building(core, self.__name__), bindings.local_context(), _location(core):
             function = self._overload(arguments, keywords)
             try:
                 return function(*arguments, **keywords)
@@ -112,13 +112,16 @@ class Intrinsic:
 
 
 @contextmanager
-def _building(core: Core) -> Iterator[None]:
+def _building(core: Core, name: str) -> Iterator[None]:
     """One unit, or a part of the one that is open. A `$f(...)` has given its place already; Python has not."""
     sites = core.builder.call_sites
     sites.append(sites[-1] if sites else origins.python_caller())
     try:
         with core.building(), origins.explaining(), pointing_at(sites[-1]), core.builder.all_or_nothing():
             yield
+    except Error as error:
+        origins.add_notes(error, [Note(f"in this use of `{name}`", sites[-1])])
+        raise
     finally:
         sites.pop()
     core.finish()

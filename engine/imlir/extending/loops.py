@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,21 +61,26 @@ class Use(NamedTuple):
 
 
 class Loops:
-    """Each loop counts from 0. `shapes` has an entry for each operand, and for `out` if that is given."""
+    """Each loop counts from 0. `shapes` has an entry for each operand, and for `out` if that is given.
 
-    def __init__(self, parsed: Comprehension, shapes: Mapping[str, Shape]) -> None:
+    Those among `scalars` may stand where `...` does, whatever its rank.
+    """
+
+    def __init__(self, parsed: Comprehension, shapes: Mapping[str, Shape], scalars: Container[str] = ()) -> None:
         self.starts = {index: span.start for index, (span, _) in parsed.ranges.items()}
         self.sizes: dict[str, Size] = {index: len(span) for index, (span, _) in parsed.ranges.items()}
         self.checks: list[Check] = []
         self.inexact: set[tuple[str, int]] = set()
         """The axes of operands that may be longer than their loops."""
         self._shapes = shapes
+        self._scalars = scalars
         self._places = {index: place for index, (_, place) in parsed.ranges.items()}
         out = Access(OUT, parsed.output.subscripts, parsed.output.span)
         given = [*parsed.inputs, *([out] if OUT in shapes else [])]
         self._any_rank = [f"{ANY_RANK}{axis}" for axis in range(self._rank_of_dots(given, parsed.output))]
         self.indices = [each for index in parsed.indices for each in (self._any_rank if index == ANY_RANK else [index])]
-        self.kept = [str(subscript.index) for subscript in self.subscripts(out)]
+        self.output = self.subscripts(out)
+        self.kept = [str(subscript.index) for subscript in self.output]
         self._infer(self._uses(parsed.inputs), self._uses([out]) if OUT in shapes else [])
         for use in self._uses([out, *parsed.inputs]):
             for index in (index for index, _ in use.subscript.terms if index not in self.sizes):
@@ -85,7 +90,7 @@ class Loops:
     def subscripts(self, access: Access) -> list[Subscript]:
         """One for each axis, in terms of the loops."""
         found = []
-        for each in access.subscripts:
+        for each in () if access.name in self._scalars else access.subscripts:
             if each.index == ANY_RANK:
                 found += [Subscript(((index, 1),), 0, each.span) for index in self._any_rank]
             else:
@@ -116,7 +121,7 @@ class Loops:
             written = len(access.subscripts) - has_dots
             if rank < written or (rank > written and not has_dots):
                 raise Error(f"`{access.name}` has rank {rank}, but {counted(written, 'subscript')}", access.span)
-            if has_dots:
+            if has_dots and access.name not in self._scalars:
                 ranks.setdefault(rank - written, access)
         if len(ranks) > 1:
             (one, first), (other, second) = list(ranks.items())[:2]
@@ -124,7 +129,7 @@ class Loops:
                 f"`...` stands for {counted(one, 'axis', 'axes')} of `{first.name}`, but {other} of `{second.name}`"
             )
             raise Error(message, second.span)
-        if not ranks and ANY_RANK in output.indices:
+        if ANY_RANK in output.indices and not any(ANY_RANK in access.indices for access in accesses):
             raise Error("the rank of `...` does not follow from the operands", output.span, help="pass `out=`")
         return next(iter(ranks), 0)
 
@@ -222,7 +227,7 @@ def _formula(operator_: str, left: Size, right: Size) -> Size:
     if isinstance(right, int) and operator_ in "+-":
         total = right if operator_ == "+" else -right
         if isinstance(left, Formula) and left.operator in "+-" and isinstance(left.right, int):
-            left, total = left.left, total + (left.right if left.operator == "+" else -left.right)
+            return _formula(left.operator, left.left, left.right + (total if left.operator == "+" else -total))
         return Formula("+" if total > 0 else "-", left, abs(total)) if total else left
     if operator_ == "-" and isinstance(right, Formula) and right.operator == "-" and isinstance(right.right, int):
         return _formula("+", _formula("-", left, right.left), right.right)

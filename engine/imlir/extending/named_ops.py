@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+import sys
 from inspect import Parameter, Signature
 
 from imlir.building import origins
 from imlir.core import Core
-from imlir.errors import Error, Note, Span
+from imlir.errors import Error, Span
 from imlir.extending import comprehension
 from imlir.extending.comprehension import ANY_RANK
 from imlir.extending.derivation import Derivation
@@ -29,7 +30,8 @@ def named_op(definition: str, name: str | None = None) -> Intrinsic:
     """
     if not isinstance(definition, str):
         raise Error(f"`named_op` takes the text of a comprehension, not a `{type(definition).__name__}`")
-    line = origins.python_caller()
+    caller = sys._getframe(1)
+    line = origins.line_of(caller, caller.f_lineno)
     variable = re.match(r"\s*(\w+) *= *[\w.]*named_op\(", line.text or "")
     return NamedOp(name or (variable[1] if variable else "named_op"), definition, line)
 
@@ -48,12 +50,7 @@ class NamedOp(Intrinsic):
 
         def build(*arguments: object, **keywords: object) -> Value:
             core = Core.current()
-            try:
-                return core.wrap(Emission(core.builder, parsed, signature.bind(*arguments, **keywords).arguments).run())
-            except Error as error:
-                if error.diagnostic.span:
-                    origins.add_notes(error, [Note(f"in this use of `{name}`", core.builder.call_sites[-1])])
-                raise
+            return core.wrap(Emission(core.builder, parsed, signature.bind(*arguments, **keywords).arguments).run())
 
         build.__name__, build.__qualname__, build.__doc__ = name, name, text
         vars(build)["__signature__"] = signature

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from pygments.lexer import Lexer
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Error, Keyword, Name, Text, _TokenType
 
+from imlir.assistance import vocabulary
 from imlir.syntax.cell import Piece, scan
 from imlir.syntax.colours import Styled, colour_mlir
 
 Located = tuple[int, _TokenType, str]
+Scanner = Callable[[str], list[Piece]]
 
 
 def _located(pieces: Iterable[Styled]) -> Iterator[Located]:
@@ -39,13 +43,21 @@ class ImlirLexer(Lexer):
     filenames = ("*.imlir",)
     mimetypes = ("text/x-imlir",)
 
+    def __init__(self, scanner: Scanner | None = None, **options: Any) -> None:
+        """A prompt passes its session's `scanner`, which knows the Python variables too."""
+        super().__init__(**options)
+        self._scanner = scanner or functools.partial(scan, is_op=vocabulary.is_op)
+
     def get_tokens_unprocessed(self, text: str) -> Iterator[Located]:
-        return _located(_colour_cell(text))
+        return _located(_colour_cell(text, self._scanner))
 
 
-def _colour_cell(cell: str) -> Iterator[Styled]:
+def _colour_cell(cell: str, scanner: Scanner) -> Iterator[Styled]:
     position = 0
-    for piece in scan(cell):
+    if magic := re.match(r"%%mlir\b", cell):
+        yield Keyword, magic[0]
+        cell = cell[magic.end() :]
+    for piece in scanner(cell):
         yield Text, cell[position : piece.start]
         text, position = cell[piece.start : piece.end], piece.end
         if piece.kind in ("comment", "separator"):

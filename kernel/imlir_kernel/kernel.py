@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from importlib import metadata
 from typing import Any, ClassVar
 
 from ipykernel.ipkernel import IPythonKernel
 
 from imlir import Session
-from imlir.hosting.extension import send_error
-from imlir.hosting.shell import Host, display_richly
+from imlir.hosting.screens import Notebook
+from imlir.hosting.shell import Host
 
 
 class ImlirKernel(IPythonKernel):
@@ -22,16 +23,25 @@ class ImlirKernel(IPythonKernel):
         "mimetype": "text/x-imlir",
         "file_extension": ".imlir",
         "pygments_lexer": "imlir",
-        "codemirror_mode": {"name": "ipython", "version": 3},
+        "codemirror_mode": "imlir",
     }
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._session = Session()
-        host = Host(self.shell, self._session, display_richly)
-        host.read_mixed_cells()
-        host.report_errors(send_error(self.shell))
+        self._host = Host(self.shell, Session())
+        self._host.draw_on(Notebook(self.shell))
+        self._host.read_mixed_cells()
+        self._host.assist()
+        self._host.assistant.warm_up()
+
+    def do_inspect(self, code: str, cursor_pos: int, detail_level: int = 0, omit_sections: Sequence[str] = ()) -> Any:
+        shown = self._host.assistant.inspect(code, len(code) if cursor_pos is None else cursor_pos)
+        if shown is None:
+            return super().do_inspect(code, cursor_pos, detail_level, omit_sections)
+        # Tooltips show the plain form, in which IPython too puts colours.
+        data = {"text/plain": shown.ansi, "text/html": shown.html}
+        return {"status": "ok", "found": True, "data": data, "metadata": {}}
 
     def do_shutdown(self, restart: bool) -> Any:
-        self._session.close()
+        self._host.close()
         return super().do_shutdown(restart)

@@ -62,7 +62,7 @@ class Command:
     summary: str
     handler: Handler
     completes: tuple[str, ...]
-    """Words, and the kinds `<target>`, `<pass>`, `<op>`, `<path>`, `<setting>` and `<command>`."""
+    """Words, and the kinds `<target>`, `<pass>`, `<op>`, `<intrinsic>`, `<path>`, `<setting>` and `<command>`."""
 
     @property
     def name(self) -> str:
@@ -95,6 +95,10 @@ class Console:
         self.session = session
         self.show = show
         self.walk: Walk | None = None
+        self.new_cell: Callable[[str], None] | None = None
+        """Set by a notebook: offers text as the next cell."""
+        self.browse: Callable[[Walk], None] | None = None
+        """Set by the terminal: lets the user move through a trace, full screen."""
 
     def run(self, line: str, place: tuple[str, int], scope: Scope, evaluate: Callable[[str], Any]) -> None:
         first = line.partition("\n")[0].rstrip()
@@ -103,6 +107,6 @@ class Console:
         if line.endswith("?"):
             line = f":{'help' if line.startswith(':') else 'doc'} {line.rstrip('?')}"
         name, text = re.split(r"(?![\w-])", line[1:], maxsplit=1)
-        with pointing_at(span):
+        with pointing_at(span), self.session._core.worker.progress.during(f"running `:{name}`"):
             row = find(name)
             self.show(row.handler(Request(row, text.strip(), span, self, scope, evaluate)))

@@ -4,33 +4,23 @@ from __future__ import annotations
 
 import functools
 import io
-import sys
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from IPython.core.completer import SimpleCompletion, context_matcher
+from IPython.core.completer import Completion
 
 from imlir import assistance, files
+from imlir.building import origins
 from imlir.core import Core
-from imlir.errors import Error, Interrupted
+from imlir.errors import Error, Interrupted, printable
+from imlir.hosting.screens import Notebook, Terminal
 from imlir.session import Session
 from imlir.syntax.translate import RUNTIME
 from imlir.views import view
 from imlir.views.view import ERROR, View
 
-Display = Callable[[View], None]
-
-
-def display_richly(shown: View) -> None:
-    """For a notebook."""
-    from IPython.display import publish_display_data
-
-    sys.stdout.flush()
-    publish_display_data({"text/plain": shown.plain, "text/html": shown.html})
-
-
-def display_in_terminal(shown: View) -> None:
-    shown.print(sys.stdout)
+_QUESTION = re.compile(r"\s*(?:\?\??([%@]?[\w.$#-]+)|([%@]?[\w.$#-]+)\?\??)\s*")
 
 
 def error_view(error: BaseException) -> View:
@@ -40,10 +30,11 @@ def error_view(error: BaseException) -> View:
 class Host:
     """Ties a session to a shell. They then share one namespace."""
 
-    def __init__(self, shell: Any, session: Session, display: Display | None) -> None:
+    def __init__(self, shell: Any, session: Session, display: object = None) -> None:
         self.shell = shell
         self.session = session
         self._interpreter = interpreter = session._interpreter
+        self.assistant = assistance.Assistant(session)
         self._source = "In[1]"
         shell.push(
             {name: value for name, value in interpreter.predefined.items() if name not in shell.user_ns},
@@ -51,21 +42,37 @@ class Host:
         )
         interpreter.namespace = shell.user_ns
         interpreter.with_escapes = self._with_escapes
-        interpreter.runtime.display = display
         interpreter.runtime.magic = self._magic
         Core.active.append(session._core)
 
-    def report_errors(self, show: Callable[[BaseException, View], None]) -> None:
-        """A mistake in MLIR gets its diagnostic, and no traceback."""
+    def close(self) -> None:
+        self.assistant.close()
+        self.session.close()
+
+    def draw_on(self, screen: Terminal | Notebook) -> None:
+        """A mistake in MLIR then gets its diagnostic, and no traceback."""
+        progress, runtime = self.session._core.worker.progress, self._interpreter.runtime
+
+        def display(shown: View) -> None:
+            progress.hide()
+            screen.show(shown)
 
         def handle(
             shell: Any, kind: type, error: BaseException, traceback: Any, tb_offset: int | None = None
         ) -> list[str]:
             self._interpreter.locate(error, self._source)
-            show(error, error_view(error))
+            screen.fail(error, error_view(error))
             return error_view(error).plain.split("\n")
 
+        runtime.display, progress.show = display, screen.status
+        runtime._console.new_cell = self.shell.set_next_input if isinstance(screen, Notebook) else None
         self.shell.set_custom_exc((Error, Interrupted), handle)
+
+    def assist(self, only_after: str = "") -> None:
+        """Add imlir's completions to IPython's, in the cells that start with `only_after`."""
+        completer = self.shell.Completer
+        completer.completions = functools.partial(self._completions, completer.completions, only_after)
+        self.shell.events.register("post_execute", self.assistant.forget)
 
     def read_mixed_cells(self) -> None:
         shell = self.shell
@@ -73,14 +80,19 @@ class Host:
         manager = shell.input_transformer_manager
         manager.check_complete = functools.partial(self._check_complete, manager.check_complete)
         shell.compile.cache = functools.partial(self._cache_as_typed, shell.compile.cache)
-        shell.Completer.custom_matchers.insert(0, self._matcher())
+        # Jedi takes seconds to start, and cannot read the MLIR in a cell.
+        shell.Completer.use_jedi = False
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
 
     def _transform(self, lines: list[str]) -> list[str]:
-        # While a cell runs, the count has moved on; what is transformed then is the body of one of its magics.
-        source = self._source if self._interpreter.transcript.is_running else f"In[{self.shell.execution_count}]"
-        python = self._interpreter.translate("".join(lines), source)
+        # What is transformed while a cell runs is the body of one of its magics.
+        if not self._interpreter.transcript.is_running:
+            self._source = f"In[{self.shell.execution_count}]"
+        cell = "".join(lines)
+        if (question := _QUESTION.fullmatch(cell)) and self.assistant.knows(subject := question[1] or question[2]):
+            cell = f":doc {subject}\n"
+        python = self._interpreter.translate(cell, self._source)
         # IPython drops empty lines at the top, which would shift the numbers of the rest.
         python = f"#{python}" if python.startswith("\n") and RUNTIME in python else python
         return io.StringIO(python).readlines()
@@ -94,16 +106,31 @@ class Host:
             return ("invalid", None) if cell.replace(" ", "").endswith("\n\n") else ("incomplete", indent)
         return check_python(cell)
 
+    def _completions(
+        self, in_python: Callable[[str, int], Iterable[Any]], prefix: str, cell: str, cursor: int
+    ) -> Iterator[Any]:
+        """IPython's own hook cannot keep Python's names out of MLIR where there is nothing else to offer."""
+        if not cell[:cursor].startswith(prefix):
+            yield from in_python(cell, cursor)
+            return
+        found = self.assistant.complete(cell[len(prefix) : cursor])
+        for text, remark in found.choices.items():
+            yield Completion(cursor - len(found.fragment), cursor, text, type=printable(remark), signature="")
+        for completion in in_python(found.python, len(found.python)) if found.python else ():
+            completion.start += cursor - len(found.python)
+            completion.end += cursor - len(found.python)
+            yield completion
+
     def _cache_as_typed(
         self, cache: Callable[..., str], python: str, number: int = 0, raw_code: str | None = None
     ) -> str:
         """Tracebacks then quote what the user typed, which has the same lines."""
         is_translated = raw_code and RUNTIME in python
-        return cache(files.with_plain_newlines(raw_code or "") if is_translated else python, number, raw_code=raw_code)
+        file = cache(files.with_plain_newlines(raw_code or "") if is_translated else python, number, raw_code=raw_code)
+        origins.cell_names[file] = self._source
+        return file
 
     def _before_cell(self, info: Any) -> None:
-        if not self._interpreter.transcript.is_running:
-            self._source = f"In[{self.shell.execution_count - bool(info.store_history and not info.silent)}]"
         self._interpreter.begin(files.with_plain_newlines(info.raw_cell), self._source)
 
     def _after_cell(self, result: Any) -> None:
@@ -118,19 +145,3 @@ class Host:
 
     def _magic(self, name: str) -> Callable[[], object] | None:
         return functools.partial(self.shell.run_line_magic, name, "") if self.shell.find_line_magic(name) else None
-
-    def _matcher(self) -> Any:
-        @context_matcher(identifier="imlir")  # type: ignore[untyped-decorator]
-        def match(context: Any) -> dict[str, Any]:
-            before = "\n".join([*context.full_text.split("\n")[: context.cursor_line], context.text_until_cursor])
-            found = assistance.complete(self.session._core, before, self._interpreter.scan(before))
-            # IPython replaces its own idea of the token, which ends where ours does but may start elsewhere.
-            cut = len(found.fragment) - len(context.token)
-            texts = {
-                (text[cut:] if cut >= 0 else context.token[:-cut] + text): remark
-                for text, remark in found.choices.items()
-            }
-            completions = [SimpleCompletion(text, type=remark[:40] or "mlir") for text, remark in texts.items()]
-            return {"completions": completions, "suppress": found.are_all, "matched_fragment": context.token}
-
-        return match

@@ -23,7 +23,7 @@ _BY_KIND = {
     "resources": Comment.Preproc,
 }
 _TYPE = r"(?:[su]?i\d+|b?f\d+\w*|tf32|index|none|tensor|memref|vector|complex|tuple)"
-_KEYWORDS = frozenset(
+KEYWORDS = frozenset(
     [
         "affine_map",
         "affine_set",
@@ -94,4 +94,4 @@ def _word(word: str, follows_size: bool) -> Iterator[Styled]:
     if re.fullmatch(_TYPE, word):
         yield Keyword.Type, word
     elif word:
-        yield Keyword if word in _KEYWORDS else Name.Builtin if "." in word else Name, word
+        yield Keyword if word in KEYWORDS else Name.Builtin if "." in word else Name, word

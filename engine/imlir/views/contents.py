@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,14 @@ from imlir.errors import Error
 from imlir.running import abi, arrays, sparse
 from imlir.running.arrays import Array, Pointer
 from imlir.syntax.tokens import symbol_reference
-from imlir.views.view import FAINT, View, code
+from imlir.views import matrices
+from imlir.views.view import FAINT, MONOSPACE, View, code
 
 _SHOWN_ELEMENTS = 200
+_MOST_ELEMENTS = 1_000_000
 _LINE_WIDTH = 100
 _DIGITS_IN_ARRAYS = 8
+_DIGITS_IN_TABLES = 5
 
 
 def defined(core: Core, symbols: Sequence[Symbol], slots: Sequence[Slot], with_reasons: bool = True) -> View:
@@ -45,18 +50,70 @@ def described(
     for slot in slots:
         shown_name = name if name and len(slots) == 1 else f"%{_bound_name(core, slot, is_new) or '_'}"
         head = View.of((Name.Variable, shown_name), " : ", code(str(slot.type)))
-        remarks = ["type inferred"] if is_new and slot.is_inferred else []
-        body = View()
-        try:
-            if slot.block is None and (reason := core.evaluator.absence(slot)):
-                is_input = slot.op is None
-                remarks.append("declared input" if is_input else f"no value: {reason}" if with_reasons else "no value")
-            elif slot.block is None and (abi.codec_of(str(slot.type)) or sparse.is_sparse(str(slot.type))):
-                body = assigned(core.evaluator.data(slot), str(slot.type), len(head.plain))
-        except Error as error:
-            remarks.append(f"no value: {error.diagnostic.message}" if with_reasons else "no value")
-        lines.append(View.of(head, body, (FAINT, f"   ({'; '.join(remarks)})" if remarks else "")))
+        data, remarks = _looked_up(core, slot, shown_name, with_reasons)
+        lines.append(holding(head, data, str(slot.type), ["type inferred"] * (is_new and slot.is_inferred) + remarks))
     return View.lines(lines)
+
+
+def inventory(core: Core, values: Mapping[str, Slot]) -> View:
+    """All the symbols, and these values. In HTML they are one table."""
+    symbols = core.store.symbols.values()
+    rows = [(View.of((Name.Function, _name(s))), code(s.type or s.op_name), View()) for s in symbols]
+    lines = list(map(signature, symbols))
+    for name, slot in values.items():
+        label, type_ = View.of((Name.Variable, name)), code(str(slot.type))
+        data, remarks = _looked_up(core, slot, name, with_reasons=True)
+        lines.append(holding(View.of(label, " : ", type_), data, str(slot.type), remarks))
+        brief = "" if data is None else _brief(data, str(slot.type), limit=12)
+        rows.append((label, type_, View.of((Number, brief) if brief else (FAINT, "; ".join(remarks)))))
+    cell = f'<td style="text-align:left;vertical-align:top;{MONOSPACE};padding:2px 8px">{{}}</td>'
+    body = "".join(f"<tr>{''.join(cell.format(part.spans) for part in row)}</tr>" for row in rows)
+    return View(View.lines(lines).pieces, lambda: f'<table style="margin:0">{body}</table>')
+
+
+def in_full(core: Core, slot: Slot, name: str) -> View:
+    """Every element, with every digit."""
+    data, _ = _looked_up(core, slot, name, with_reasons=True)
+    if data is None or isinstance(data, Pointer):
+        return described(core, [slot], name)
+    if data.size > _MOST_ELEMENTS:
+        message = f"`{name}` has {data.size:,} elements, and at most {_MOST_ELEMENTS:,} are printed"
+        raise Error(message, help=f"print a slice of `np.asarray({name})`")
+    text = _formatted(data, sys.maxsize, _line_width(), "  ", True)
+    return View.of((Name.Variable, name), " : ", code(str(slot.type)), " =\n  ", (Number, text))
+
+
+def _looked_up(core: Core, slot: Slot, name: str, with_reasons: bool) -> tuple[Array | Pointer | None, list[str]]:
+    """The data of a value, if it has any to show, and remarks on it."""
+    type_ = str(slot.type)
+    try:
+        if slot.block is not None:
+            return None, []
+        if reason := core.evaluator.absence(slot):
+            return None, [
+                "declared input" if slot.op is None else f"no value: {reason}" if with_reasons else "no value"
+            ]
+        if not (abi.codec_of(type_) or sparse.is_sparse(type_)):
+            return None, []
+        data = core.evaluator.data(slot)
+    except Error as error:
+        return None, [f"no value: {error.diagnostic.message}" if with_reasons else "no value"]
+    if isinstance(data, Pointer):
+        return data, []
+    array = arrays.contents(data, type_)
+    return array, [f"`:values {name}` shows all"] * (array.size > _SHOWN_ELEMENTS and name != "%_")
+
+
+def holding(head: View, data: Array | Pointer | None, type_text: str, remarks: Sequence[str] = ()) -> View:
+    """`head = contents   (remarks)`. In HTML, an array is a table."""
+    tail = View.of((FAINT, f"   ({'; '.join(remarks)})" if remarks else ""))
+    if data is None:
+        return View.of(head, tail)
+    text = View.of(head, assigned(data, type_text, len(head.plain)), tail)
+    if isinstance(data, Pointer) or not (data.ndim and data.size):
+        return text
+    spell = functools.partial(_rounded, digits=_DIGITS_IN_TABLES)
+    return View(text.pieces, lambda: f"{View.of(head, tail).html}<div>{matrices.markup(data, spell)}</div>")
 
 
 def _bound_name(core: Core, slot: Slot, is_new: bool) -> str | None:
@@ -70,12 +127,18 @@ def _bound_name(core: Core, slot: Slot, is_new: bool) -> str | None:
 
 def assigned(data: Any, type_text: str, used_width: int) -> View:
     """` = contents`, on lines of its own if it is long."""
-    text = hex(data.address) if isinstance(data, Pointer) else one_line(arrays.contents(data, type_text))
-    if isinstance(data, Pointer) or used_width + len(text) <= _LINE_WIDTH or "[" not in text:
+    text, width = _brief(data, type_text, _SHOWN_ELEMENTS), _line_width()
+    if used_width + len(text) <= width or "[" not in text:
         return View.of(" = ", (Number, text))
-    return View.of(
-        " =\n  ", (Number, _formatted(arrays.contents(data, type_text), _SHOWN_ELEMENTS, _LINE_WIDTH, "  ", True))
-    )
+    return View.of(" =\n  ", (Number, _formatted(arrays.contents(data, type_text), _SHOWN_ELEMENTS, width, "  ", True)))
+
+
+def _brief(data: Any, type_text: str, limit: int) -> str:
+    return hex(data.address) if isinstance(data, Pointer) else one_line(arrays.contents(data, type_text), limit)
+
+
+def _line_width() -> int:
+    return min(_LINE_WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else _LINE_WIDTH
 
 
 def one_line(array: Array, limit: int = _SHOWN_ELEMENTS) -> str:
@@ -91,7 +154,7 @@ def _formatted(array: Array, limit: int, width: int, prefix: str, is_aligned: bo
         "max_line_width": width,
         "prefix": prefix,
     }
-    digits = _DIGITS_IN_ARRAYS if array.ndim and limit == _SHOWN_ELEMENTS else None
+    digits = _DIGITS_IN_ARRAYS if array.ndim and limit <= _SHOWN_ELEMENTS else None
     widths = [0]
 
     def measure(number: Any) -> str:
@@ -105,6 +168,11 @@ def _formatted(array: Array, limit: int, width: int, prefix: str, is_aligned: bo
         if is_aligned
         else text
     )
+
+
+def _rounded(number: Any, digits: int) -> str:
+    """For a table, whose columns should stay narrow."""
+    return f"{number:.{digits}g}" if isinstance(number, np.floating) else _number(number, digits)
 
 
 def _number(number: Any, digits: int | None) -> str:

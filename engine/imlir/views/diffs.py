@@ -87,10 +87,14 @@ def _in_columns(rows: Sequence[Row]) -> View:
         for old, new in pairs
         for left, right in itertools.zip_longest(_wrapped(old, width), _wrapped(new, room), fillvalue=View())
     ]
+    return View(View.lines(lines).pieces, (lambda: _as_table(pairs)) if len(pairs) <= _RICHEST_TABLE else None)
+
+
+def _as_table(pairs: Sequence[tuple[View, View]]) -> str:
     cell = '<td style="text-align:left;vertical-align:top;width:50%;padding:0 1em 0 0">{}</td>'
-    body = "".join(f"<tr>{cell.format(old.html)}{cell.format(new.html)}</tr>" for old, new in pairs[:_RICHEST_TABLE])
-    markup = f'<table style="width:100%;table-layout:fixed;border-collapse:collapse">{body}</table>'
-    return View(View.lines(lines).pieces, markup if len(pairs) <= _RICHEST_TABLE else None)
+    row = '<tr style="background-color:transparent">{}{}</tr>'
+    body = "".join(row.format(cell.format(old.html), cell.format(new.html)) for old, new in pairs)
+    return f'<table style="width:100%;table-layout:fixed;border-collapse:collapse">{body}</table>'
 
 
 def _packed(run: list[Row]) -> Iterator[Row]:

@@ -24,11 +24,13 @@ _FILLS = {"op": "#e3edfb", "argument": "#e0f3e4", "region": "#fbeedb"}
 
 def shown(nodes: Sequence[Node]) -> View:
     text = view.folded(lanes(nodes), "draw one `%value` or `@function`")
-    if len(nodes) > LARGEST_DRAWING:
-        return text
-    # An untrusted notebook loses inline SVG, but keeps an image.
+    return text if len(nodes) > LARGEST_DRAWING else View(text.pieces, lambda: _image(nodes))
+
+
+def _image(nodes: Sequence[Node]) -> str:
+    """An untrusted notebook loses inline SVG, but keeps an image."""
     source = f"data:image/svg+xml;base64,{base64.b64encode(svg(nodes).encode()).decode()}"
-    return View(text.pieces, f'<img src="{source}" alt="dataflow graph" style="max-width:100%">')
+    return f'<img src="{source}" alt="dataflow graph" style="max-width:100%">'
 
 
 def lanes(nodes: Sequence[Node]) -> View:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from imlir.errors import printable
 from imlir.lowering import passes, pipelines, scripts
-from imlir.views import diffs, sources, traces, view
+from imlir.views import sources, stepper, traces, view
 from imlir.views.view import FAINT, View
 
 if TYPE_CHECKING:
@@ -44,13 +44,10 @@ def page(trace: Trace) -> str:
 
 def _section(number: int, stage: Stage, width: int) -> str:
     """One stage, as a fold that holds its diff and its IR."""
-    parts = [View.of((FAINT, stage._summary)).html]
-    if stage._parent is None:
-        parts.append(sources.annotated(stage.origins(), stage._core.sources).html)
-    elif stage._record.changed:
+    body = View.of((FAINT, stage._summary)).html + stepper.contents(stage)
+    if stage._parent is None or stage._record.changed:
         whole = sources.annotated(stage.origins(), stage._core.sources).html
-        parts += [diffs.between(stage._parent, stage).html, view.details(View.of((FAINT, "all of the IR")), whole)]
-    body = f'<div style="margin:.4em 0 1em 2em">{"".join(parts)}</div>'
+        body += view.details(View.of((FAINT, "all of the IR, with its origins")), whole)
     return view.details(traces.headline(number, stage, width), body, is_open=number < 2)
 
 

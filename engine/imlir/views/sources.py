@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from imlir.debugging.origins import Place
+from imlir.errors import QUOTE_WIDTH, counted
 from imlir.sources import Sources
 from imlir.views import view
 from imlir.views.view import ACCENT, FAINT, View
@@ -39,6 +40,22 @@ def descendants(origins: Origins, wanted: Collection[Place], sources: Sources) -
         lines += [_beside(str(number), len(spelled(place)), text, FAINT) for number, text in found]
         lines += [] if found else [View.of((FAINT, "no op of this stage comes from it"))]
     return View.lines(lines)
+
+
+def linked(origins: Origins, sources: Sources) -> str:
+    """In HTML, each source line as a fold that holds the ops which come from it."""
+    became: dict[Place, list[str]] = {}
+    for text, places in origins:
+        for place in places:
+            became.setdefault(place, []).append(text.strip())
+    width = max((len(spelled(place)) for place in became), default=0)
+    folds = []
+    for place, ops in sorted(became.items()):
+        quote = _beside(spelled(place), width, (sources.line(*place) or "")[:QUOTE_WIDTH], ACCENT)
+        folds.append(
+            view.details(View.of(quote, (FAINT, f"   {counted(len(ops), 'op')}")), view.code("\n".join(ops)).html)
+        )
+    return "".join(folds)
 
 
 def _beside(label: str, width: int, text: str, kind: Any) -> View:

@@ -12,25 +12,33 @@ from imlir.errors import counted
 from imlir.lowering import catalog, scripts
 from imlir.lowering.pipelines import Step
 from imlir.lowering.toolbox import Toolbox
+from imlir.views import stepper
 from imlir.views.view import ACCENT, ERROR, FAINT, STRONG, View
 
 if TYPE_CHECKING:
     from imlir.trace import Stage, Trace
 
 _LISTED = 4
+_STEPPER_OPS = 1500
 
 
-def overview(trace: Trace, start: int = 1, current: Stage | None = None, names: Mapping[str, Stage] = {}) -> View:
-    """The stages from `start` on, each on two lines."""
+def overview(
+    trace: Trace,
+    start: int = 1,
+    current: Stage | None = None,
+    names: Mapping[str, Stage] = {},
+    budget: int = _STEPPER_OPS,
+) -> View:
+    """The stages from `start` on, each on two lines. In HTML they open, as far as `budget` ops go."""
     stages = trace.stages[start:]
     width = max((len(stage.name) for stage in stages), default=0)
-    lines = []
+    steps = []
     for number, stage in enumerate(stages, start):
         pointer = (ACCENT, ">" if stage is current else " ")
-        lines += [
-            View.of(pointer, headline(number, stage, width), (ACCENT, _labels(stage, names))),
-            _purpose_line(stage),
-        ]
+        first = View.of(pointer, headline(number, stage, width), (ACCENT, _labels(stage, names)))
+        steps.append((number, View.lines([first, _purpose_line(stage)]), stage))
+    listed = View.lines(heading for _, heading, _ in steps)
+    lines = [View(listed.pieces, lambda: stepper.markup(steps, budget, current))] if steps else []
     if trace._failure and trace._failure.step:
         lines.append(
             View.of(f" {len(trace.stages):2} ", (STRONG, f"{trace._failure.step.name:{width}}  "), (ERROR, "failed"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TextIO
 
@@ -17,6 +17,7 @@ FAINT, STRONG, ERROR, ACCENT = Comment, Generic.Strong, Generic.Error, Generic.S
 ADDED, REMOVED = Generic.Inserted, Generic.Deleted
 ADDED_WORD, REMOVED_WORD = ADDED.Word, REMOVED.Word
 SHOWN_LINES = 200
+MONOSPACE = "font-family:monospace,monospace;font-size:13px"
 _LONGEST_FOLD = 4000
 
 # The terminal's own sixteen colours, and mid-tones for HTML, read on both light and dark backgrounds.
@@ -57,8 +58,8 @@ def has_colour(stream: TextIO) -> bool:
 @dataclass(frozen=True)
 class View:
     pieces: tuple[Styled, ...] = ()
-    markup: str | None = None
-    """HTML that does better than the coloured text."""
+    markup: Callable[[], str] | None = None
+    """Makes HTML that does better than the coloured text. A terminal never calls it."""
 
     @classmethod
     def of(cls, *parts: Part | View) -> View:
@@ -79,7 +80,7 @@ class View:
         views = [view for view in views if view.pieces]
         pieces = [piece for view in views for piece in ((Text, "\n"), *view.pieces)][1:]
         has_markup = any(view.markup for view in views)
-        return cls(tuple(pieces), "".join(view.html for view in views) if has_markup else None)
+        return cls(tuple(pieces), (lambda: "".join(view.html for view in views)) if has_markup else None)
 
     @property
     def plain(self) -> str:
@@ -101,7 +102,7 @@ class View:
 
     @property
     def html(self) -> str:
-        return self.markup or f'<pre style="margin:0;white-space:pre-wrap">{self.spans}</pre>'
+        return self.markup() if self.markup else f'<pre style="margin:0;white-space:pre-wrap">{self.spans}</pre>'
 
     def print(self, stream: TextIO) -> None:
         print(self.ansi if has_colour(stream) else self.plain, file=stream, flush=True)
@@ -130,8 +131,8 @@ def folded(whole: View, hint: str, limit: int = SHOWN_LINES) -> View:
     cut = View.lines([head, _left_out(count, hint)])
     if len(lines) > _LONGEST_FOLD:
         return cut
-    fold = details(View.of((FAINT, f"{count:,} more lines")), View.lines(lines[limit:]).html)
-    return View(cut.pieces, whole.markup or head.html + fold)
+    label = View.of((FAINT, f"{count:,} more lines"))
+    return View(cut.pieces, whole.markup or (lambda: head.html + details(label, View.lines(lines[limit:]).html)))
 
 
 def folded_code(text: str, hint: str, limit: int = SHOWN_LINES) -> View:
@@ -146,10 +147,12 @@ def _left_out(count: int, hint: str) -> View:
     return View.of((FAINT, f"... {count:,} more lines; {hint}"))
 
 
-def details(summary: View, body_html: str, is_open: bool = False) -> str:
-    """A fold that needs neither script nor style sheet."""
-    label = f'<summary style="cursor:pointer;font-family:monospace;white-space:pre-wrap">{summary.spans}</summary>'
-    return f"<details{' open' * is_open}>{label}{body_html}</details>"
+def details(summary: View, body_html: str, is_open: bool = False, group: str = "") -> str:
+    """A fold that needs neither script nor style sheet. Of the folds in one `group`, one is open at a time."""
+    label = f'<summary style="{MONOSPACE};cursor:pointer;white-space:pre-wrap">{summary.spans}</summary>'
+    body = f'<div style="margin:2px 0 6px 4px;padding-left:12px;border-left:1px solid #888">{body_html}</div>'
+    name = f' name="{group}"' if group else ""
+    return f"<details{name}{' open' * is_open}>{label}{body}</details>"
 
 
 def table(rows: Sequence[Sequence[View | str]], indent: str = "") -> View:

@@ -1,0 +1,60 @@
+"""The two places where views, errors and progress appear."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import uuid
+from typing import Any
+
+from IPython.core import page
+from IPython.display import publish_display_data
+
+from imlir.views.view import FAINT, View, has_colour
+
+_SCREENS_WITHOUT_PAGER = 2
+_SAVE_CURSOR, _RESTORE_CURSOR, _ERASE_REST, _STOP_WRAPPING, _WRAP = "\x1b7", "\x1b8", "\x1b[K", "\x1b[?7l", "\x1b[?7h"
+
+
+class Terminal:
+    def show(self, shown: View) -> None:
+        rows = _SCREENS_WITHOUT_PAGER * shutil.get_terminal_size().lines
+        if sys.stdout.isatty() and shown.plain.count("\n") > rows:
+            page.page(shown.ansi if has_colour(sys.stdout) else shown.plain, screen_lines=rows)
+        else:
+            shown.print(sys.stdout)
+
+    def fail(self, error: BaseException, shown: View) -> None:
+        shown.print(sys.stderr)
+
+    def status(self, text: str | None) -> None:
+        """It stands after the cursor, where it spoils no line that a program has begun."""
+        shown = View.of((FAINT, text or ""))
+        line = shown.ansi if has_colour(sys.stderr) else shown.plain
+        if sys.stderr.isatty():
+            sys.stderr.write(f"{_ERASE_REST}{_SAVE_CURSOR}{_STOP_WRAPPING}{line}{_WRAP}{_RESTORE_CURSOR}")
+            sys.stderr.flush()
+
+
+class Notebook:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._status_id: str | None = None
+
+    def show(self, shown: View) -> None:
+        publish_display_data(bundle(shown))
+
+    def fail(self, error: BaseException, shown: View) -> None:
+        """An error message, whose traceback is the diagnostic."""
+        self._shell._showtraceback(type(error), error, shown.ansi.split("\n"))
+
+    def status(self, text: str | None) -> None:
+        """One output, which is updated in place and emptied at the end."""
+        is_update, display_id = self._status_id is not None, self._status_id or uuid.uuid4().hex
+        self._status_id = display_id if text else None
+        data = bundle(View.of((FAINT, text))) if text else {}
+        publish_display_data(data, transient={"display_id": display_id}, update=is_update)
+
+
+def bundle(shown: View) -> dict[str, str]:
+    return {"text/plain": shown.plain, "text/html": shown.html}

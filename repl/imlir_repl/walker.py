@@ -1,0 +1,117 @@
+"""A trace, full screen: its stages on the left, and what the chosen one changed on the right."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from prompt_toolkit import Application
+from prompt_toolkit.data_structures import Point
+from prompt_toolkit.formatted_text import ANSI
+from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.layout import Dimension, FormattedTextControl, HSplit, Layout, VSplit, Window
+
+from imlir.commands.walk import Walk
+from imlir.views import diffs, sources, traces, view
+from imlir.views.view import ACCENT, FAINT, STRONG, View
+
+_KEYS = "↑↓ stage   ←→ diff, IR, origins   PgUp PgDn scroll   q leave"
+_FORMS = ("diff", "IR", "origins")
+
+
+def browse(walk: Walk) -> None:
+    """Leaves `walk` at the stage that was chosen last."""
+    _Walker(walk).application.run(in_thread=True)
+
+
+class _Walker:
+    def __init__(self, walk: Walk) -> None:
+        self._walk = walk
+        self._form = self._top = 0
+        self._lines: dict[tuple[int, int], list[View]] = {}
+        stages = FormattedTextControl(self._stages, show_cursor=False, get_cursor_position=self._chosen_row)
+        title = Window(FormattedTextControl(self._title), wrap_lines=True, dont_extend_height=True)
+        self._body = Window(FormattedTextControl(self._visible), wrap_lines=True)
+        panes = VSplit(
+            [
+                Window(stages, width=self._list_width),
+                Window(width=1, char="│"),
+                Window(width=1),
+                HSplit([title, self._body]),
+            ]
+        )
+        footer = Window(FormattedTextControl(ANSI(View.of((FAINT, _KEYS)).ansi)), height=1)
+        self.application: Application[None] = Application(
+            Layout(HSplit([panes, footer])), key_bindings=self._bindings(), full_screen=True
+        )
+
+    def _bindings(self) -> KeyBindings:
+        last = len(self._walk.trace.stages)
+        actions: dict[str, Callable[[], object]] = {
+            "up k": lambda: self._move(-1),
+            "down j": lambda: self._move(1),
+            "home g": lambda: self._move(-last),
+            "end G": lambda: self._move(last),
+            "left h": lambda: self._turn(-1),
+            "right l": lambda: self._turn(1),
+            "pageup b": lambda: self._scroll(-1),
+            "pagedown space": lambda: self._scroll(1),
+            "q enter escape c-c c-d": lambda: self.application.exit(),
+        }
+        bindings = KeyBindings()
+        for keys, action in actions.items():
+            for key in keys.split():
+                bindings.add(key)(lambda event, action=action: action())
+        return bindings
+
+    def _move(self, steps: int) -> None:
+        stages = self._walk.trace.stages
+        self._walk.go_to(stages[max(0, min(self._walk.position + steps, len(stages) - 1))])
+        self._top = 0
+
+    def _turn(self, steps: int) -> None:
+        self._form, self._top = (self._form + steps) % len(_FORMS), 0
+
+    def _scroll(self, pages: int) -> None:
+        drawn = self._body.render_info
+        page = max(1, len(set(drawn.displayed_lines)) - 1) if drawn else 1
+        self._top = max(0, min(self._top + pages * page, len(self._content()) - 1))
+
+    def _chosen_row(self) -> Point:
+        return Point(0, self._walk.position)
+
+    def _list_width(self) -> Dimension:
+        wanted = max(len(stage.name) for stage in self._walk.trace.stages) + 6
+        return Dimension.exact(min(wanted, self.application.output.get_size().columns // 3))
+
+    def _stages(self) -> ANSI:
+        lines = []
+        for number, stage in enumerate(self._walk.trace.stages):
+            label = f"{number:2} {stage.name}"
+            is_idle = number and not stage._record.changed
+            other = View.of("  ", (FAINT, label) if is_idle else label)
+            lines.append(View.of((ACCENT, f"> {label}")) if stage is self._walk.stage else other)
+        return ANSI(View.lines(lines).ansi)
+
+    def _title(self) -> ANSI:
+        tabs = [(STRONG, f"[{name}]") if at == self._form else (FAINT, f" {name} ") for at, name in enumerate(_FORMS)]
+        place = (FAINT, f"   line {self._top + 1} of {len(self._content())}")
+        return ANSI(View.lines([traces.heading(self._walk.position, self._walk.stage), View.of(tabs, place)]).ansi)
+
+    def _visible(self) -> ANSI:
+        rows = self.application.output.get_size().rows
+        return ANSI("\n".join(line.ansi for line in self._content()[self._top : self._top + rows]))
+
+    def _content(self) -> list[View]:
+        key = (self._walk.position, self._form)
+        if key not in self._lines:
+            self._lines[key] = view.split(self._rendered())
+        return self._lines[key]
+
+    def _rendered(self) -> View:
+        stage, form = self._walk.stage, _FORMS[self._form]
+        if form == "origins":
+            return sources.annotated(stage.origins(), stage._core.sources)
+        if form == "IR" or stage._parent is None:
+            return view.code(stage._shown)
+        changes = diffs.between(stage._parent, stage)
+        return changes if changes.pieces else View.of((FAINT, "no change"))

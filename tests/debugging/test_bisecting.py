@@ -191,3 +191,12 @@ def test_an_input_that_only_the_users_pass_lowers_has_a_stand_in(session, swap, 
 def test_what_cannot_be_bisected(gap, cell, message):
     with pytest.raises(imlir.Error, match=message):
         gap.execute(cell)
+
+
+def test_a_gpu_stage_is_not_blamed(gap, shown):
+    report = shown(
+        ":lower @gap to memref\n:pass convert-linalg-to-parallel-loops gpu-map-parallel-loops\n"
+        ":pass convert-parallel-loops-to-gpu\n:bisect"
+    )
+    assert "no stage of `@gap` differs" in report
+    assert "stage 5 was not run: it is for a GPU" in report

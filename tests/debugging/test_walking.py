@@ -131,6 +131,9 @@ def test_a_refused_edit_is_opened_again(gap, shown, tmp_path, monkeypatch):
     assert "+   %d = arith.mulf" in shown(":edit")
     monkeypatch.setenv("VISUAL", "false")
     assert "the editor `false` ended with status 1" in shown(":edit")
+    monkeypatch.delenv("VISUAL")
+    monkeypatch.delenv("EDITOR", raising=False)
+    assert "no editor is set" in shown(":edit")
 
 
 def test_a_notebook_edits_in_a_new_cell(gap, shown, monkeypatch):

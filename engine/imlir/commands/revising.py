@@ -50,7 +50,9 @@ def _go_on_from(request: Request, walk: Walk, edited: str) -> View:
 
 
 def _in_editor(text: str) -> str:
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")
+    if not editor:
+        raise Error("no editor is set", help="set `os.environ['EDITOR']`, or give the IR as in `:edit { ... }`")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "stage.mlir")
         path.write_text(text, encoding="utf-8")

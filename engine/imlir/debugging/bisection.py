@@ -11,6 +11,7 @@ from imlir.debugging.deadline import deadline, patience
 from imlir.debugging.outcomes import Outcome, Tolerance
 from imlir.debugging.subject import Subject
 from imlir.errors import Error, Note
+from imlir.lowering import hlo_outlining
 from imlir.lowering.pipeline_run import StageRecord
 from imlir.running import compiling
 from imlir.running.program import Program
@@ -72,9 +73,9 @@ class _Search:
                 try:
                     cases = self._observed(callee, arguments, at)
                 except Error as error:
-                    if self._can_be_lowered(callee):
-                        raise
                     refusals.append(error)
+                    if self._can_be_lowered(callee):
+                        break
                     self._verdict.skipped[at] = error.diagnostic.message
                 else:
                     self._verdict = replace(self._verdict, baseline=at, seconds=time.perf_counter() - start)
@@ -155,6 +156,8 @@ def _misfit(subject: Subject, record: StageRecord, entry: str, written: str) -> 
     found = subject.functions(record).get(entry)
     if found is None:
         return f"it has no `@{entry}`"
+    if found.type is None and hlo_outlining.ATTRIBUTE.encode() in record.bytecode:
+        return "it no longer has the types of its calls to XLA"
     if found.type is None:
         is_alike = found.arity == sum(map(_unpacked_length, signature(written)[0]))
         return None if is_alike else f"`@{entry}` takes its arguments in another way"

@@ -56,7 +56,7 @@ def observe(core: Core, callee: Callee, arguments: Sequence[object]) -> Outcome:
     for at, text in enumerate(inputs[: len(fresh)]):
         if text.startswith("memref<"):
             fresh[at] = arrays.converted(fresh[at], text, f"argument {at + 1} of {callee.description}", exactly=True)
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
+    with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.redirect_stderr(io.StringIO()):
         returned = core.call(callee, fresh, "cpu")
     values = {
         f"result {at + 1}": np.asarray(result)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -50,7 +51,7 @@ def _go_on_from(request: Request, walk: Walk, edited: str) -> View:
 
 
 def _in_editor(text: str) -> str:
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or (sys.stdin.isatty() and "vi")
     if not editor:
         raise Error("no editor is set", help="set `os.environ['EDITOR']`, or give the IR as in `:edit { ... }`")
     with tempfile.TemporaryDirectory() as folder:

@@ -1,14 +1,38 @@
-"""The one module that imports the MLIR bindings. Nothing native is loaded until it is used."""
+"""The one module that imports the MLIR bindings, and knows how their builds differ.
+
+Nothing native is loaded until it is used.
+"""
 
 from __future__ import annotations
 
 import functools
 import importlib
 import importlib.util
+import io
+import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-PACKAGE = "torch_mlir"
+from imlir.errors import Error
+
+VARIABLE = "IMLIR_BINDINGS"
+_DEFAULT = "torch_mlir"
+
+
+def package() -> str:
+    return os.environ.get(VARIABLE) or _DEFAULT
+
+
+def lack(what: str) -> Error:
+    return Error(f"the MLIR bindings `{package()}` lack {what}", help="imlir's default bindings have it")
+
+
+def lack_behind(error: BaseException) -> Error | None:
+    """With other bindings, a missing method is their difference and no bug of ours."""
+    owner = type(getattr(error, "obj", None))
+    is_theirs = isinstance(error, AttributeError) and owner.__module__.startswith(f"{package()}.")
+    return lack(f"`{owner.__name__}.{error.name}`") if is_theirs and package() != _DEFAULT else None  # type: ignore[attr-defined]
 
 
 class _OnFirstUse:
@@ -16,44 +40,74 @@ class _OnFirstUse:
         self._name = name
 
     def __getattr__(self, attribute: str) -> Any:
-        found = getattr(load(self._name), attribute)
-        setattr(self, attribute, found)
-        return found
-
-
-def load(name: str) -> Any:
-    return importlib.import_module(f"{PACKAGE}.{name}")
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        module = load(self._name)
+        if not hasattr(module, attribute) and package() != _DEFAULT:
+            raise lack(f"`{self._name}.{attribute}`")
+        setattr(self, attribute, getattr(module, attribute))
+        return getattr(module, attribute)
 
 
 ir: Any = _OnFirstUse("ir")
 passmanager: Any = _OnFirstUse("passmanager")
 execution_engine: Any = _OnFirstUse("execution_engine")
 linalg: Any = _OnFirstUse("_mlir_libs._mlirDialectsLinalg")
+llvm: Any = _OnFirstUse("_mlir_libs._mlirDialectsLLVM")
+irdl: Any = _OnFirstUse("_mlir_libs._mlirDialectsIRDL")
+rewrite: Any = _OnFirstUse("rewrite")
+
+
+def load(name: str) -> Any:
+    if not _has(name):
+        raise lack(f"the module `{name}`")
+    return importlib.import_module(f"{package()}.{name}")
+
+
+def folder() -> Path:
+    """Found without importing anything."""
+    name = package()
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        spec = None
+    for location in (spec and spec.submodule_search_locations) or ():
+        if Path(location, "ir.py").exists():
+            return Path(location)
+    raise Error(f"there are no MLIR bindings named `{name}`", help="name the Python package that holds `ir.py`")
 
 
 def dialect_folder() -> Path:
     """Where the generated op classes lie. They are read as text, for their documentation."""
-    spec = importlib.util.find_spec(PACKAGE)
-    assert spec is not None and spec.submodule_search_locations
-    return Path(next(iter(spec.submodule_search_locations)), "dialects")
+    return folder() / "dialects"
+
+
+def _has(module: str) -> bool:
+    return importlib.util.find_spec(f"{package()}.{module}") is not None
 
 
 @functools.cache
-def _stablehlo() -> Any:
-    load("_mlir_libs._torchMlir")
-    stablehlo = load("_mlir_libs._stablehlo")
-    stablehlo.register_stablehlo_passes()
-    return stablehlo
+def has_stablehlo() -> bool:
+    if not _has("_mlir_libs._stablehlo"):
+        return False
+    if _has("_mlir_libs._torchMlir"):
+        load("_mlir_libs._torchMlir")
+    load("_mlir_libs._stablehlo").register_stablehlo_passes()
+    return True
 
 
-def new_context() -> Any:
-    """A context with every upstream dialect, StableHLO and CHLO."""
+def new_context(dialects: Iterable[str] = ()) -> Any:
+    """A context with all that the bindings have, and with `dialects`, each the text of an `irdl.dialect`."""
     context = ir.Context()
-    _stablehlo().register_dialect(context)
-    # CHLO has no registration function; it loads as a dependency of this pass.
-    module = ir.Module.parse("func.func @f() { return }", context)
-    loader = passmanager.PassManager.parse("builtin.module(func.func(convert-torch-to-stablehlo))", context)
-    loader.run(module.operation)
+    if has_stablehlo():
+        load("_mlir_libs._stablehlo").register_dialect(context)
+    if package() == _DEFAULT:
+        # CHLO has no registration function; it loads as a dependency of this pass.
+        module = ir.Module.parse("func.func @f() { return }", context)
+        loader = passmanager.PassManager.parse("builtin.module(func.func(convert-torch-to-stablehlo))", context)
+        loader.run(module.operation)
+    if definitions := "\n".join(dialects):
+        irdl.load_dialects(ir.Module.parse(definitions, context))
     return context
 
 
@@ -63,3 +117,37 @@ def local_context() -> Any:
     context = new_context()
     context.allow_unregistered_dialects = True
     return context
+
+
+def entries(attributes: Any) -> dict[str, Any]:
+    """An op's attributes by name. Older bindings give them only by position."""
+    return {(entry := attributes[at]).name: entry.attr for at in range(len(attributes))}
+
+
+@functools.cache
+def prints_names() -> bool:
+    """Whether the printer can name values after their locations, which came with LLVM 21."""
+    return "use_name_loc_as_prefix" in ir.Operation.get_asm.__doc__
+
+
+def printed(operation: Any, *, with_names: bool = False, **options: Any) -> str:
+    """The text of verified IR. `options` are those of `Operation.print`."""
+    if with_names and prints_names():
+        options["use_name_loc_as_prefix"] = True
+    return _written(lambda file: operation.print(file=file, binary=True, assume_verified=True, **options)).decode(
+        errors="replace"
+    )
+
+
+def bytecode(operation: Any) -> bytes:
+    return _written(operation.write_bytecode)
+
+
+def _written(write: Callable[[Any], None]) -> bytes:
+    """A Python file is called once for each token, which takes three times as long as a path. Not all take a path."""
+    if package() != _DEFAULT:
+        write(buffer := io.BytesIO())
+        return buffer.getvalue()
+    with open(os.memfd_create("output"), "rb", buffering=0) as file:
+        write(f"/proc/self/fd/{file.fileno()}")
+        return file.read()

@@ -9,7 +9,8 @@ from dataclasses import replace
 from imlir.building import effects, hints, linking, parsing
 from imlir.building.definitions import NAME_JOINER, SESSION_FUNCTION, Op, Slot, Symbol, filled
 from imlir.building.literal_indices import index_of
-from imlir.building.parsing import Parsed, ParsedOp, Text
+from imlir.building.parsing import Parsed, ParsedOp
+from imlir.building.places import Text
 from imlir.building.store import Store
 from imlir.errors import Crash, Error, Note, Span, did_you_mean, pointing_at
 from imlir.settings import Settings
@@ -69,16 +70,17 @@ class Admission:
 
     def symbols(self, tokens: Sequence[Token], names: Sequence[str | None]) -> None:
         """Accept module-level statements. `names` has an entry for each."""
-        if self._is_alone and len(names) == 1 and tokens[0].text.strip('"') in ("module", "builtin.module"):
-            return self.whole(self._parse(tokens, tokens, None))
-        # MLIR would unwrap a module that it found alone.
-        wrapped = [verbatim("module {", tokens[0].span), *tokens]
-        return self.whole(replace(self._parse(wrapped, tokens, names, len(names), "}"), attributes={}))
+        with self._store.transaction():
+            if self._is_alone and len(names) == 1 and tokens[0].text.strip('"') in ("module", "builtin.module"):
+                self.whole(self._parse(tokens, tokens, None))
+            else:
+                # MLIR would unwrap a module that it found alone.
+                wrapped = [verbatim("module {", tokens[0].span), *tokens]
+                self.whole(replace(self._parse(wrapped, tokens, names, len(names), "}"), attributes={}))
 
     def file(self, source: Text | bytes) -> None:
-        parsed = self._worker.call("parsing the file", parsing.parse, source, self._settings.unregistered)
         with self._store.transaction():
-            self.whole(parsed)
+            self.whole(self._parsed("parsing the file", source))
 
     def whole(self, parsed: Parsed) -> None:
         """Take in all of a parsed module."""
@@ -137,7 +139,13 @@ class Admission:
         source = Text.of(text, "\n".join([prelude, closing, *(token.text for token in self._resources)]))
         doing = f"parsing `{typed[0].text.strip(chr(34))}`"
         with hints.explaining(typed, self._store), pointing_at(typed[0].span):
-            return self._worker.call(doing, parsing.parse, source, self._settings.unregistered, first)
+            return self._parsed(doing, source, first)
+
+    def _parsed(self, doing: str, source: Text | bytes, first: int | None = None) -> Parsed:
+        if b"irdl" in source if isinstance(source, bytes) else parsing.DIALECT in source.text:
+            for name, text in self._worker.call(doing, parsing.dialects_in, source).items():
+                self._store.set(self._store.dialects, name, text)
+        return self._worker.call(doing, parsing.parse, source, self._settings.unregistered, first)
 
     def _add_op(self, parsed: ParsedOp, values: Sequence[Slot]) -> tuple[Slot, ...]:
         operands = tuple(values[position] for position in parsed.operands)
@@ -159,8 +167,10 @@ class Admission:
 
     def _check_callers(self, changed: set[str], verified: set[str]) -> None:
         symbols = self._store.symbols
-        callers = [symbol for symbol in symbols.values() if symbol.references & changed and symbol.name not in verified]
-        ops = [op for op in self._store.ops if op.references & changed]
+        # Anything may use a dialect.
+        is_dialect = bool(changed & self._store.dialects.keys())
+        callers = [s for s in symbols.values() if (is_dialect or s.references & changed) and s.name not in verified]
+        ops = [op for op in self._store.ops if is_dialect or op.references & changed]
         if not callers and not ops:
             return
         own = {slot for op in ops for slot in op.results}

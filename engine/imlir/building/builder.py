@@ -40,6 +40,7 @@ class Builder:
         self.block: Block | None = None
         """The region that ops go into, or `None` at top level."""
         self.scope = Scope(store.names, bind=store.bind)
+        worker.dialects = store.dialects
         self.prober = Prober(worker)
         self.inference = Inference(worker, self.prober)
         self.admission = Admission(store, worker, settings)
@@ -71,7 +72,11 @@ class Builder:
             parts = statements.split([token for token in filled if token.kind != "resources"])
             waiting = [statements.parse(part) for part in without_aliases(parts, self.store, self._worker)]
             symbols = [s for s in waiting if s.tokens and statements.is_module_level(s) and not self.block]
+            # The rest of the unit may need a dialect even to be parsed.
+            dialects = [symbol for symbol in symbols if symbol.name == parsing.DIALECT]
             with self.admission.given(resources, is_alone=len(waiting) == 1):
+                self._define(dialects, scope)
+                waiting, symbols = ([s for s in each if s.name != parsing.DIALECT] for each in (waiting, symbols))
                 self._add_in_order(waiting, symbols, scope)
 
     def _add_in_order(self, waiting: list[Statement], symbols: list[Statement], scope: Scope) -> None:

@@ -105,6 +105,11 @@ def _older_syntax_near(mistake: _Mistake) -> str | None:
 def _unknown_op(mistake: _Mistake, name: str | None = None) -> Diagnostic:
     if name is None and (at := mistake.position) is not None:
         name = next((t.text.strip('"') for t in reversed(mistake.tokens[: at + 1]) if t.kind == "string"), None)
+    dialect = (name or "").partition(".")[0]
+    if mistake.store and dialect in mistake.store.dialects:
+        own = re.findall(r'"irdl\.operation"\(\) <\{sym_name = "(.+?)"', mistake.store.dialects[dialect])
+        listing = ", ".join(f"`{dialect}.{op}`" for op in own) or "no op"
+        return replace(mistake.says(f"unknown op `{name}`", f"the dialect defines {listing}"), notes=())
     return replace(mistake.says(*unknown_op(name)), notes=()) if name else mistake.diagnostic
 
 

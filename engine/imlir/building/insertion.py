@@ -199,7 +199,7 @@ def _text(value: Any, element: str | None = None) -> str:
         return spell_number(value, element)
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         return element_type_of(np.dtype(value))
-    if isinstance(value, Typespec) or type(value).__module__.startswith(bindings.PACKAGE):
+    if isinstance(value, Typespec) or type(value).__module__.startswith(bindings.package()):
         return str(value)
     if hasattr(value, "_as_mlir"):
         return value._as_mlir()

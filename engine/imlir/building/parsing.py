@@ -2,52 +2,25 @@
 
 from __future__ import annotations
 
-import bisect
-import itertools
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from imlir import bindings
 from imlir.bindings import ir
 from imlir.building import effects
-from imlir.building.definitions import NAME_JOINER, SESSION_FUNCTION, UNIQUE_PREFIX, Symbol
+from imlir.building.definitions import SESSION_FUNCTION, Symbol
+from imlir.building.places import Places
+from imlir.building.places import Text as Text
 from imlir.errors import Error, Span
 from imlir.syntax import generic
-from imlir.syntax.tokens import STRING, Token, unquoted
+from imlir.syntax.tokens import STRING
 from imlir.syntax.types import symbol_type
 from imlir.worker import workspace
 
-_PARSED_TEXT = "-"
-"""The file name that MLIR gives to a string."""
-_NAME = rb"%[\w.$-]++"
-_RESULT_NAMES = re.compile(rb"(%s(?::\d+)?(?:\s*,\s*%s(?::\d+)?)*+)\s*(=\s*)?" % (_NAME, _NAME))
+DIALECT = "irdl.dialect"
+_ARGUMENT = re.compile(r"(%\w+): .*? (loc\(.*?\))(?=, %|\):$)")
 _VALUE_USE = re.compile(rf"{STRING}|(%\w+(?:#\d+)?)")
-
-
-@dataclass(frozen=True)
-class Text:
-    """What to parse, and where in the user's text each part of it comes from."""
-
-    text: str
-    offsets: Sequence[int] = ()
-    """Where each token starts on line 1, in bytes."""
-    spans: Sequence[tuple[str, int, int, int]] = ()
-    file: str | None = None
-    """Set instead when the text is a file's, as it stands."""
-
-    @classmethod
-    def of(cls, tokens: Sequence[Token], prelude: str = "") -> Text:
-        parts = [(" " if token.space else "") + _one_line(token) for token in tokens]
-        ends = itertools.accumulate(len(part.encode(errors="replace")) for part in parts)
-        offsets = [start + bool(token.space) for start, token in zip([0, *ends], tokens, strict=False)]
-        text = "".join(parts).encode(errors="replace").decode()
-        return cls(f"{text}\n{prelude}", offsets, [token.span[:4] for token in tokens])
-
-
-def _one_line(token: Token) -> str:
-    text = re.sub(rf"({STRING})|//.*", r"\1", token.text) if token.kind == "resources" else token.text
-    return text.replace("\n", " ")
 
 
 @dataclass(frozen=True)
@@ -76,18 +49,31 @@ class Parsed:
 
 def parse(source: Text | bytes, unregistered: bool, first: int | None = None) -> Parsed:
     """Parse and verify. Only the `first` ops are new; those after them are there to be referred to."""
-    places = _Places(source) if isinstance(source, Text) else None
-    try:
-        module = workspace.parse(source.text if isinstance(source, Text) else source, unregistered=unregistered)
-    except ir.MLIRError as error:
-        diagnostic = workspace.diagnostic_of(error, places.find if places else lambda span: None)
-        raise Error.of(diagnostic) from None
-    ops = list(module.body.operations)
-    for op in ops[len(ops) if first is None else first :]:
+    module, places = _parsed(source, unregistered)
+    for op in [] if first is None else list(module.body.operations)[first:]:
         op.operation.erase()
-    if places:
-        places.relocate(module)
-    return _cut(module)
+    return _cut(module, places)
+
+
+def located(source: Text, unregistered: bool) -> Any:
+    """A whole module, whose ops carry their names and their places in the user's text."""
+    module, places = _parsed(source, unregistered)
+    return workspace.load(places.relocated(_whole_text(module)))
+
+
+def dialects_in(source: Text | bytes) -> dict[str, str]:
+    """The dialects that `source` defines. Its other ops may already use them, so they are read as unknown ones."""
+    with bindings.new_context():
+        return {symbol.name: symbol.text for symbol in parse(source, True).symbols if symbol.op_name == DIALECT}
+
+
+def _parsed(source: Text | bytes, unregistered: bool) -> tuple[Any, Places]:
+    places = Places(source if isinstance(source, Text) else Text("", file="-"))
+    try:
+        return workspace.parse(source.text if isinstance(source, Text) else source, unregistered=unregistered), places
+    except ir.MLIRError as error:
+        place = places.find if isinstance(source, Text) else lambda span: None
+        raise Error.of(workspace.diagnostic_of(error, place)) from None
 
 
 def verify(text: str) -> None:
@@ -111,74 +97,16 @@ def _parse_piece(kind: Any, text: str) -> Any:
         raise Error.of(workspace.diagnostic_of(error, lambda span: None)) from None
 
 
-class _Places:
-    def __init__(self, source: Text) -> None:
-        self.source = source
-        self.data = source.text.encode()
-        self.line_starts = [0, *(match.end() for match in re.finditer(b"\n", self.data))]
-
-    def find(self, span: Span) -> Span | None:
-        """The user's position for one in the parsed text."""
-        if span.source != _PARSED_TEXT:
-            return span
-        if self.source.file is not None:
-            start = self.line_starts[min(span.line, len(self.line_starts)) - 1]
-            characters = len(self.data[start : start + span.column - 1].decode(errors="replace"))
-            return Span(self.source.file, span.line, characters + 1)
-        index = bisect.bisect(self.source.offsets, span.column - 1) - 1 if span.line == 1 else -1
-        return Span(*self.source.spans[index])
-
-    def relocate(self, module: Any) -> None:
-        """Give each op and argument its place in the user's text, and the name that the user gave it."""
-        labels = {match.end(): match[1] for match in _RESULT_NAMES.finditer(self.data) if match[2]}
-        for op in workspace.operations(module)[1:]:
-            if (offset := self._offset(op.location)) is not None:
-                label = _label(labels[offset].decode()) if offset in labels else None
-                op.location = self._location(op.location, label if _keeps(label, op) else None)
-            for argument in (a for region in op.regions for block in region.blocks for a in block.arguments):
-                if (offset := self._offset(argument.location)) is not None:
-                    name = re.compile(_NAME).match(self.data, offset)
-                    label = _label(name[0].decode()) if name else None
-                    is_kept = label and not re.fullmatch(r"\d+|arg\d+", label)
-                    is_input = workspace.symbol_name(op) == SESSION_FUNCTION
-                    argument.set_location(self._location(argument.location, label if is_kept or is_input else None))
-
-    def _offset(self, location: Any) -> int | None:
-        if not isinstance(location, ir.FileLineColLoc) or location.filename != _PARSED_TEXT:
-            return None
-        known = 0 < location.start_line <= len(self.line_starts)
-        return self.line_starts[location.start_line - 1] + location.start_col - 1 if known else None
-
-    def _location(self, parsed: Any, label: str | None) -> Any:
-        span = self.find(Span(_PARSED_TEXT, parsed.start_line, parsed.start_col))
-        assert span is not None
-        place = ir.Location.file(span.source, span.line, span.column)
-        return ir.Location.name(label, place) if label else place
-
-
-def _label(names: str) -> str | None:
-    parts = [UNIQUE_PREFIX.sub("", name.strip()[1:]) for name in names.split(",")]
-    return (parts[0].partition(":")[0] if ":" in names else NAME_JOINER.join(parts)) or None
-
-
-def _keeps(label: str | None, op: Any) -> bool:
-    """MLIR numbers values itself, so a number is worth keeping only as the name of a session value."""
-    if not label or not label[0].isdigit():
-        return bool(label)
-    return op.parent.name == "builtin.module" or workspace.symbol_name(op.parent) == SESSION_FUNCTION
-
-
-def _cut(module: Any) -> Parsed:
-    text = _with_resources_inline(module, workspace.generic_text(module, enable_debug_info=True))
+def _cut(module: Any, places: Places) -> Parsed:
     attributes = module.operation.attributes
-    parsed = Parsed(attributes={name: str(attributes[name]) for name in attributes})
-    body = _Body(parsed)
-    for op, op_text in zip(module.body.operations, generic.children(text), strict=True):
+    parsed = Parsed(attributes={name: str(value) for name, value in bindings.entries(attributes).items()})
+    body = _Body(parsed, places)
+    for op, op_text in zip(module.body.operations, generic.children(_whole_text(module)), strict=True):
         op = op.operation
         if op.name == "func.func" and workspace.symbol_name(op) == SESSION_FUNCTION:
             body.add_function(op, op_text)
         elif _stands_beside_session(op):
-            parsed.symbols.append(_symbol(op, op_text))
+            parsed.symbols.append(_symbol(op, places.relocated(op_text), places))
         else:
             parsed.named += body.add(op, op_text)
     return parsed
@@ -189,11 +117,12 @@ def _stands_beside_session(op: Any) -> bool:
     return not op.results and bool(unnamed or op.name.startswith("transform.") or workspace.symbol_name(op))
 
 
-def _with_resources_inline(module: Any, text: str) -> str:
+def _whole_text(module: Any) -> str:
     """Blobs become ordinary constants, so that each definition is whole by itself."""
+    text = workspace.generic_text(module, enable_debug_info=True)
     if "dense_resource<" not in text:
         return text
-    trailer = module.operation.get_asm(assume_verified=True).rpartition("{-#")[2]
+    trailer = bindings.printed(module.operation).rpartition("{-#")[2]
     # A blob starts with four bytes that give its alignment.
     blobs = dict(re.findall(rf'(?m)^ *([\w.$-]+|{STRING}): "0x[0-9A-F]{{8}}([0-9A-F]*)"', trailer))
     return re.sub(
@@ -203,12 +132,12 @@ def _with_resources_inline(module: Any, text: str) -> str:
     )
 
 
-def _symbol(op: Any, text: str) -> Symbol:
-    span = workspace.span_of(op.location)
+def _symbol(op: Any, text: str, places: Places) -> Symbol:
+    _, span = places.read(str(op.location))
     members = {}
     if op.name == "builtin.module":
         inner = zip(op.regions[0].blocks[0].operations, generic.children(text), strict=True)
-        symbols = [_symbol(member.operation, member_text) for member, member_text in inner]
+        symbols = [_symbol(member.operation, member_text, places) for member, member_text in inner]
         members = {symbol.name: symbol for symbol in symbols}
     name = workspace.symbol_name(op) or (op.name if op.name.startswith("llvm.") else f"{op.name} at {span}")
     has_body = any(len(region.blocks) for region in op.regions)
@@ -219,29 +148,32 @@ def _symbol(op: Any, text: str) -> Symbol:
 class _Body:
     """Turns ops that belong in `@__session__` into templates over their operands."""
 
-    def __init__(self, parsed: Parsed) -> None:
+    def __init__(self, parsed: Parsed, places: Places) -> None:
+        self.places = places
         self.parsed = parsed
         self.positions: dict[str, int] = {}
 
     def add_function(self, function: Any, text: str) -> None:
         blocks = function.regions[0].blocks
         if len(blocks) != 1 or self.parsed.ops:
-            raise Error(
-                f"`@{SESSION_FUNCTION}` holds the top-level ops, as one block", workspace.span_of(function.location)
-            )
-        names = re.findall(r"[( ](%\w+): ", text.split("\n", 2)[1]) if len(blocks[0].arguments) else []
-        for name, argument in zip(names, blocks[0].arguments, strict=True):
+            _, span = self.places.read(str(function.location))
+            raise Error(f"`@{SESSION_FUNCTION}` holds the top-level ops, as one block", span)
+        arguments = list(blocks[0].arguments)
+        printed = _ARGUMENT.findall(text.split("\n", 2)[1]) if arguments else []
+        for (name, location), argument in zip(printed, arguments, strict=True):
             self.positions[name] = len(self.positions)
-            place = argument.location
-            self.parsed.inputs.append((_name_in(place), str(argument.type), workspace.span_of(place)))
+            label, span = self.places.read(location, is_argument=True)
+            self.parsed.inputs.append((label, str(argument.type), span))
         *ops, (_, terminator) = zip(blocks[0].operations, generic.children(text), strict=True)
         for op, op_text in ops:
             self.add(op.operation, op_text)
-        self.parsed.named += [self.positions[name] for name in generic.read_op(terminator).operands]
+        self.parsed.named += [self.positions[use] for use in _VALUE_USE.findall(terminator) if use]
 
     def add(self, op: Any, text: str) -> range:
         defined, name_on = text.split('"', 1)
-        body = '"' + name_on.removesuffix(f" {op.location}")
+        location = str(op.location)
+        label, span = self.places.read(location)
+        body = self.places.relocated('"' + name_on.removesuffix(f" {location}"))
         operands: dict[int, int] = {}
         pieces: list[str | int] = []
         position = 0
@@ -250,7 +182,7 @@ class _Body:
                 pieces += [body[position : use.start()], operands.setdefault(self.positions[use[1]], len(operands))]
                 position = use.end()
             elif use[1] and not op.regions:
-                raise Error("a top-level op cannot use a value before its definition", workspace.span_of(op.location))
+                raise Error("a top-level op cannot use a value before its definition", span)
         types = tuple(str(result.type) for result in op.results)
         first = len(self.positions)
         for name, size in re.findall(r"(%\w+)(?::(\d+))?", defined):
@@ -262,15 +194,10 @@ class _Body:
                 (*pieces, body[position:]),
                 tuple(operands),
                 types,
-                workspace.span_of(op.location),
-                _name_in(op.location),
+                span,
+                label,
                 generic.references(body),
                 effects.is_pure(body),
             )
         )
         return range(first, len(self.positions))
-
-
-def _name_in(location: Any) -> str | None:
-    match = re.match(rf"loc\(({STRING})[()]", str(location))
-    return unquoted(match[1]) if match else None

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import io
 import re
 from typing import Any
 
+from imlir import bindings
 from imlir.building.constants import SHOWN_ELEMENTS
 from imlir.building.definitions import NAME_JOINER
 from imlir.syntax.tokens import STRING
@@ -20,8 +20,8 @@ def print_module(source: str | bytes, generic: bool = False, elide: bool = False
 
 def text_of(module: Any, generic: bool = False, elide: bool = False) -> str:
     limit = SHOWN_ELEMENTS if elide else None
-    text = module.operation.get_asm(
-        use_name_loc_as_prefix=True, print_generic_op_form=generic, large_elements_limit=limit, assume_verified=True
+    text = bindings.printed(
+        module.operation, with_names=True, print_generic_op_form=generic, large_elements_limit=limit
     )
     if NAME_JOINER not in text:
         return text
@@ -33,9 +33,7 @@ def to_bytecode(source: str | bytes) -> bytes:
 
 
 def bytecode_of(module: Any) -> bytes:
-    buffer = io.BytesIO()
-    module.operation.write_bytecode(buffer)
-    return buffer.getvalue()
+    return bindings.bytecode(module.operation)
 
 
 def _with_names_apart(function: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,6 @@ from imlir.syntax.tokens import Token
 from imlir.worker import workspace
 from imlir.worker.process import Worker
 
-_REMEMBERED = 4096
 _STUB_REGION = "{ builtin.unrealized_conversion_cast to none }"
 
 
@@ -35,8 +33,8 @@ class Probe:
 class Prober:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._parse = functools.lru_cache(_REMEMBERED)(self._parse_in_worker)
-        self.type = functools.lru_cache(_REMEMBERED)(self._canonical_type)
+        self._parse = worker.remembering(self._parse_in_worker)
+        self.type = worker.remembering(self._canonical_type)
 
     def probe(self, tokens: Sequence[Token], region: tuple[int, str] | None = None) -> Probe:
         """Parse an op whose values are resolved. Its regions are stubs, but for `region`, an index and a text."""

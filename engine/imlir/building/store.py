@@ -28,6 +28,8 @@ class Store:
         self.names: dict[str, tuple[Slot, ...]] = {}
         """Keys have no `%`. `%r:2` is one name for two slots."""
         self.aliases: dict[str, str] = {}
+        self.dialects: dict[str, str] = {}
+        """The text of each `irdl.dialect` among the symbols."""
         self.module: dict[str, str] = {}
         """The attributes of the outer module, its name among them."""
         self.indices: dict[int, Slot] = {}

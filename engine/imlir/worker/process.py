@@ -15,15 +15,18 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from imlir import bindings
 from imlir.errors import Crash, Error, Interrupted, Note, Span
-from imlir.worker import channel
+from imlir.worker import channel, workspace
 from imlir.worker.arena import Arena
 from imlir.worker.progress import TICK, Progress
 
 T = TypeVar("T")
+Request = tuple[Callable[..., Any], tuple[Any, ...]]
 Services = Mapping[str, Callable[..., Any]]
 
 _LAST_WORDS = 600
+_REMEMBERED = 4096
 _CAUSES = {signal.SIGKILL: "was killed", signal.SIGSEGV: "crashed (segmentation fault)", signal.SIGABRT: "aborted"}
 
 
@@ -34,6 +37,9 @@ class Worker:
         self.generation = 0
         """Goes up whenever a process ends, and its raw pointers with it."""
         self.progress = Progress()
+        self.dialects: Mapping[str, str] = {}
+        """The IRDL text of each dialect that the user has defined. Each call has them as they are then."""
+        self._owner = os.getpid()
         self._quote = quote
         self._process: _Process | None = None
         self._lock = threading.RLock()
@@ -42,6 +48,11 @@ class Worker:
     @functools.cached_property
     def arena(self) -> Arena:
         return Arena()
+
+    @property
+    def is_open(self) -> bool:
+        """Not after `close`, nor in a fork, such as the one that a Python pass runs in."""
+        return not self._closed and os.getpid() == self._owner
 
     @property
     def pid(self) -> int:
@@ -53,7 +64,9 @@ class Worker:
             raise Error("this session is closed")
         if self._process and self._process.child.poll() is not None:
             self.stop()
-        self._process = self._process or _Process(self.arena, self.progress)
+        if self._process is None:
+            bindings.folder()  # Refuses a wrong name here, where it can be told.
+            self._process = _Process(self.arena, self.progress)
         return self._process
 
     def stop(self) -> None:
@@ -75,7 +88,7 @@ class Worker:
             process = self.start()
             self.arena.take_status()
             try:
-                kind, payload = process.converse((function, arguments), services or {})
+                kind, payload = process.converse((function, arguments), services or {}, self.dialects)
             except (EOFError, ConnectionError):
                 status, last_words = process.child.wait(), process.last_words()
                 self.stop()
@@ -91,6 +104,11 @@ class Worker:
         if isinstance(payload, Error):
             payload.diagnostic = payload.diagnostic.map_spans(self._quote)
         raise payload
+
+    def remembering(self, ask: Callable[..., T]) -> Callable[..., T]:
+        """A cache for answers that depend on nothing but the arguments and the dialects."""
+        cached = functools.lru_cache(_REMEMBERED)(lambda dialects, *arguments: ask(*arguments))
+        return lambda *arguments: cached(tuple(self.dialects.values()), *arguments)
 
 
 def _crash(status: int, doing: str, last_words: str) -> Crash:
@@ -127,11 +145,19 @@ class _Process:
         self._stdout, self._stderr = self.child.stdout.fileno(), self.child.stderr.fileno()
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._complaints = b""
+        self._dialects: Mapping[str, str] = {}
         self._poller = select.poll()
         for descriptor in (self._stdout, self._stderr, self.connection.fileno()):
             self._poller.register(descriptor, select.POLLIN)
 
-    def converse(self, request: tuple[Callable[..., Any], tuple[Any, ...]], services: Services) -> tuple[str, Any]:
+    def converse(self, request: Request, services: Services, dialects: Mapping[str, str]) -> tuple[str, Any]:
+        if dialects != self._dialects:
+            if (outcome := self._exchange((workspace.use_dialects, (tuple(dialects.values()),)), {}))[0] != "return":
+                return outcome
+            self._dialects = dict(dialects)
+        return self._exchange(request, services)
+
+    def _exchange(self, request: Request, services: Services) -> tuple[str, Any]:
         """Send a request and serve the worker's questions until it is answered."""
         channel.send(self.connection, ("call", request))
         failure: Exception | None = None

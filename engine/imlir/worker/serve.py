@@ -15,6 +15,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+from imlir import bindings
 from imlir.errors import Error
 from imlir.worker import channel, workspace
 from imlir.worker.arena import STATUS_BYTES
@@ -89,8 +90,9 @@ def _outcome(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[
         return "raise", error
     except MemoryError:
         return "raise", Error("out of memory")
-    except Exception:
-        return "raise", RuntimeError(f"this is a bug in imlir. In the worker:\n{traceback.format_exc()}")
+    except Exception as error:
+        bug = RuntimeError(f"this is a bug in imlir. In the worker:\n{traceback.format_exc()}")
+        return "raise", bindings.lack_behind(error) or bug
 
 
 def _send(message: object) -> None:

@@ -17,6 +17,7 @@ _BYTES_PER_CONTEXT = 32 << 20
 _POSITION = re.compile(rf"({STRING}):(\d+):(\d+)")
 
 _context: Any = None
+_dialects: tuple[str, ...] = ()
 _bytes_read = 0
 preloaded: set[str] = set()
 """The transform libraries that the context holds. Loading one twice is an error."""
@@ -24,8 +25,20 @@ preloaded: set[str] = set()
 
 def renew() -> None:
     global _context, _bytes_read
-    _context, _bytes_read = bindings.new_context(), 0
+    _context, _bytes_read = bindings.new_context(_dialects), 0
     preloaded.clear()
+
+
+def use_dialects(definitions: tuple[str, ...]) -> None:
+    """From the next call on. A context cannot unload a dialect, so this takes a new one."""
+    global _dialects
+    earlier, _dialects = _dialects, definitions
+    try:
+        renew()
+    except (ir.MLIRError, RuntimeError) as error:
+        _dialects = earlier
+        said = diagnostic_of(error) if isinstance(error, ir.MLIRError) else Diagnostic(str(error))
+        raise Error(f"cannot load the dialect: {said.message}", said.span) from None
 
 
 @contextmanager
@@ -95,4 +108,4 @@ def symbol_name(operation: Any) -> str | None:
 
 def generic_text(root: Any, **options: Any) -> str:
     """The generic form of verified IR, with no aliases."""
-    return root.operation.get_asm(print_generic_op_form=True, use_local_scope=True, assume_verified=True, **options)
+    return bindings.printed(root.operation, print_generic_op_form=True, use_local_scope=True, **options)

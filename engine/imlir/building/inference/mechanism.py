@@ -15,8 +15,6 @@ from imlir.building.probing import Prober
 from imlir.errors import Error, MissingResultType
 from imlir.worker.process import Worker
 
-_REMEMBERED = 4096
-
 
 class Inference:
     def __init__(self, worker: Worker, prober: Prober) -> None:
@@ -24,7 +22,7 @@ class Inference:
         """Keyed by an op's name, which may hold `*`."""
         self._worker = worker
         self._prober = prober
-        self._ask_mlir = functools.lru_cache(_REMEMBERED)(self._ask_worker)
+        self._ask_mlir = worker.remembering(self._ask_worker)
 
     def result_types(self, query: OpQuery) -> tuple[str, ...]:
         constants = query.constants if query.name.startswith("tosa.") else ()

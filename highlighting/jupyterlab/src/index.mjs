@@ -1,0 +1,28 @@
+import { IEditorLanguageRegistry } from '@jupyterlab/codemirror';
+
+import { languageOf } from './language.mjs';
+import { cellSpans, mlirSpans } from './scanner.mjs';
+
+export default {
+  id: 'jupyterlab-imlir:languages',
+  description: 'Highlights MLIR, and cells that mix it with Python.',
+  autoStart: true,
+  requires: [IEditorLanguageRegistry],
+  activate(app, languages) {
+    languages.addLanguage({
+      name: 'MLIR',
+      mime: 'text/x-mlir',
+      extensions: ['mlir'],
+      load: async () => languageOf('mlir', mlirSpans)
+    });
+    languages.addLanguage({
+      name: 'imlir',
+      mime: 'text/x-imlir',
+      extensions: ['imlir'],
+      async load() {
+        const python = await languages.getLanguage('python');
+        return languageOf('imlir', cellSpans, python.support.language.parser);
+      }
+    });
+  }
+};

@@ -92,7 +92,7 @@ class Intrinsic:
         building = [core for core in reversed(Core.active) if core.store.in_transaction]
         owners = [argument._core for argument in arguments if isinstance(argument, Value)]
         core = next(iter([*building, *owners, *reversed(Core.active), Core.newest()]))
-        if core is None or core.worker._closed:
+        if core is None or not core.worker.is_open:
             raise Error(
                 f"the intrinsic `{self.__name__}` was called where no IR is being built",
                 help=f"write `${self.__name__}(...)` in MLIR, or call it inside `with imlir.Session():`",

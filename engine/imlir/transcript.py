@@ -22,7 +22,7 @@ def check_format(script: str, source: str) -> None:
 
 class Transcript:
     def __init__(self) -> None:
-        self._cells: list[str] = []
+        self.cells: list[str] = []
         self._running: list[str] = []
 
     @property
@@ -36,7 +36,7 @@ class Transcript:
         """Of a cell that failed at a line, the statements above that line are kept. Inner cells are not."""
         cell = self._running.pop()
         if not self._running:
-            self._cells.append(cell if failed_at is None else _above(cell, failed_at))
+            self.cells.append(cell if failed_at is None else _above(cell, failed_at))
 
     @contextmanager
     def entry(self, line: str) -> Iterator[None]:
@@ -51,7 +51,7 @@ class Transcript:
 
     def script(self, up_to_line: int = 1) -> str:
         """`up_to_line` is where the running cell has got to."""
-        cells = [*self._cells, *(_above(cell, up_to_line) for cell in self._running[:1])]
+        cells = [*self.cells, *(_above(cell, up_to_line) for cell in self._running[:1])]
         kept = [text for cell in cells if (text := _replayable(cell))]
         # The separator keeps the units of neighbouring cells apart.
         return f"# imlir script, format {FORMAT}\n" + "\n// -----\n".join(kept) + "\n"

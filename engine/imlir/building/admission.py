@@ -78,12 +78,12 @@ class Admission:
                 wrapped = [verbatim("module {", tokens[0].span), *tokens]
                 self.whole(replace(self._parse(wrapped, tokens, names, len(names), "}"), attributes={}))
 
-    def file(self, source: Text | bytes) -> None:
+    def file(self, source: Text | bytes) -> list[Slot]:
         with self._store.transaction():
-            self.whole(self._parsed("parsing the file", source))
+            return self.whole(self._parsed("parsing the file", source))
 
-    def whole(self, parsed: Parsed) -> None:
-        """Take in all of a parsed module."""
+    def whole(self, parsed: Parsed) -> list[Slot]:
+        """Take in all of a parsed module. Returns the values that its top level names."""
         changed = {s.name for s in parsed.symbols if (old := self._store.symbols.get(s.name)) and not _is_like(old, s)}
         for symbol in parsed.symbols:
             old = self._store.symbols.get(symbol.name)
@@ -102,6 +102,7 @@ class Admission:
             name, is_member, _ = (slot.name or "").partition("#")
             if name:
                 self._store.bind(name, slot.op.results if is_member and slot.op else (slot,))
+        return [slots[position] for position in parsed.named]
 
     def input(self, name: str | None, type_: str, span: Span | None) -> Slot:
         slot = Slot(name, type_, span, absence=f"`%{name}` is a declared input")

@@ -76,6 +76,8 @@ class Op:
     snapshot: Any = None
     """For `%a = $array`, the array. Its text is made only when the IR is asked for."""
     is_pending: bool = True
+    has_failed: bool = False
+    """Its effects, or those of an op above it in its unit, ended in an error or were interrupted."""
     id: int = field(default_factory=serial)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from imlir.building import effects
 from imlir.building.constants import constant_ops
@@ -78,16 +78,20 @@ def function(
     types = ", ".join(str(slot.type) for slot in results)
     lines = [f"func.func {symbol_reference(name)}({arguments}) -> ({types}) {{"]
     for op in ops:
-        place = location(op.span, renamed.get(op.results[0], op.label) if len(op.results) == 1 else op.label)
-        defined = ", ".join(names[slot] for slot in op.results)
-        if op.snapshot is not None:
-            for text in constant_ops(op.snapshot, str(op.results[0].type), defined, elide=elide):
-                lines.append(f"{text} {place if text.startswith(f'{defined} ') else location(op.span)}")
-        else:
-            text = filled(op.pieces, [names[slot] for slot in op.operands].__getitem__)
-            lines.append(f"{defined} = {text} {place}" if defined else f"{text} {place}")
+        label = renamed.get(op.results[0], op.label) if len(op.results) == 1 else op.label
+        lines += op_lines(op, names.__getitem__, label, elide=elide)
     returned = f"{', '.join(names[slot] for slot in results)} : {types}" if results else ""
     return "\n".join([*lines, f"return {returned} {location(span)}", f"}} {location(span)}"])
+
+
+def op_lines(op: Op, spell: Callable[[Slot], str], label: str | None, *, elide: bool = False) -> list[str]:
+    """An array may take several ops."""
+    place, defined = location(op.span, label), ", ".join(map(spell, op.results))
+    if op.snapshot is not None:
+        texts = constant_ops(op.snapshot, str(op.results[0].type), defined, elide=elide)
+        return [f"{text} {place if text.startswith(f'{defined} ') else location(op.span)}" for text in texts]
+    text = filled(op.pieces, lambda at: spell(op.operands[at]))
+    return [f"{defined} = {text} {place}" if defined else f"{text} {place}"]
 
 
 def dependencies(store: Store, results: Iterable[Slot], given: Collection[Slot] = ()) -> tuple[list[Slot], list[Op]]:

@@ -32,7 +32,7 @@ class Evaluator:
                 self._run(self._next_batch(), [])
         except BaseException as error:
             while queue:
-                self._abandon(queue.popleft(), f"an op above it {_outcome(error)}")
+                self._abandon(queue.popleft(), f"an op above it {_outcome(error)}", has_failed=True)
             raise
 
     def compute(self, slots: Iterable[Slot]) -> None:
@@ -114,7 +114,7 @@ class Evaluator:
                 values = self._call(inputs, ops, results)
         except BaseException as error:
             for op in batch:
-                self._abandon(op, f"the unit that defines it {_outcome(error)}")
+                self._abandon(op, f"the unit that defines it {_outcome(error)}", has_failed=True)
             raise
         for slot, value in zip(results, values, strict=True):
             slot.data = value
@@ -142,8 +142,8 @@ class Evaluator:
             shapes.append(shape)
         return self._runner.run(calling.with_sparse_adapter(callee, shapes), arguments, "cpu", keep_buffers=True)
 
-    def _abandon(self, op: Op, reason: str) -> None:
-        op.is_pending = False
+    def _abandon(self, op: Op, reason: str, has_failed: bool = False) -> None:
+        op.is_pending, op.has_failed = False, has_failed
         for slot in op.results:
             slot.absence = reason
 

@@ -1,0 +1,5 @@
+"""A record of a session that outlives its process. docs/files.md describes the format."""
+
+FORMAT = 1
+HEADER = "imlir journal"
+"""The key that holds the format's number, on the first line."""

@@ -1,0 +1,88 @@
+"""Turn what each cell changed into an entry. Its cost follows the change, not the session."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from imlir.building import linking
+from imlir.building.definitions import Op, Slot, location
+from imlir.session import Session
+
+Entry = dict[str, Any]
+LARGEST_ARRAY = 16 << 20
+_LONGEST_STRING = 1 << 16
+
+
+class Recorder:
+    def __init__(self, session: Session, hidden: Container[str] = ()) -> None:
+        """`hidden` are the Python names that are not the user's."""
+        self._session = session
+        self._hidden = hidden
+        self._tables: dict[str, Mapping[str, Any]] = {}
+        self._ops: list[Op] = []
+        self._cells = 0
+
+    def changes(self) -> Entry:
+        core, interpreter = self._session._core, self._session._interpreter
+        store = core.store
+        variables = {
+            name: _variable(value)
+            for name, value in interpreter.namespace.items()
+            if not (name.startswith("_") or name in self._hidden or value is interpreter.predefined.get(name, self))
+        }
+        cells, self._cells = interpreter.transcript.cells[self._cells :], len(interpreter.transcript.cells)
+        entry = {
+            **self._changed("symbols", store.symbols, lambda symbol: symbol.text),
+            **self._changed("names", store.names, lambda slots: [_spelled(slot) for slot in slots]),
+            **self._changed("inputs", {_spelled(slot): slot for slot in store.inputs}, _declaration),
+            **self._changed("aliases", store.aliases),
+            **self._changed("module", store.module),
+            **self._changed("settings", asdict(core.settings)),
+            **self._changed("variables", variables),
+            **self._changed_ops(store.ops),
+        }
+        return entry | {"cells": cells}
+
+    def _changed(self, key: str, now: Mapping[str, Any], spell: Callable[[Any], Any] = lambda item: item) -> Entry:
+        """`None` stands for a name that is gone."""
+        before, self._tables[key] = self._tables.get(key, {}), dict(now)
+        changed = {name: spell(item) for name, item in now.items() if before.get(name) != item}
+        changed |= dict.fromkeys(before.keys() - now.keys())
+        return {key: changed} if changed else {}
+
+    def _changed_ops(self, ops: list[Op]) -> Entry:
+        kept = min(len(self._ops), len(ops))
+        while kept and self._ops[kept - 1] is not ops[kept - 1]:
+            kept -= 1
+        if kept == len(self._ops) == len(ops):
+            return {}
+        self._ops[kept:] = ops[kept:]
+        return {"ops_kept": kept, "ops": [_op(op) for op in ops[kept:]]}
+
+
+def _spelled(slot: Slot) -> str:
+    return f"%v{slot.id}"
+
+
+def _declaration(slot: Slot) -> list[str]:
+    return [str(slot.type), location(slot.span, slot.name)]
+
+
+def _op(op: Op) -> Entry:
+    entry: Entry = {"results": {_spelled(slot): _declaration(slot) for slot in op.results}}
+    what = " and ".join(str(slot) for slot in op.results if slot.name) or f"the `{op.name}` at {op.span}"
+    if op.has_failed:
+        return entry | {"lost": f"{what}, which had failed or was not run"}
+    if op.snapshot is not None and op.snapshot.nbytes > LARGEST_ARRAY:
+        return entry | {"lost": f"the contents of {what}, which are over {LARGEST_ARRAY >> 20} MB"}
+    return entry | {"text": "\n".join(linking.op_lines(op, _spelled, op.label))}
+
+
+def _variable(value: object) -> list[object]:
+    """Its type's name, and then the value if JSON holds it."""
+    kind = type(value)
+    is_plain = kind in (bool, float, type(None)) or (kind is int and abs(value) < 2**64)  # type: ignore[arg-type]
+    is_plain = is_plain or (kind is str and len(value) <= _LONGEST_STRING)  # type: ignore[arg-type]
+    return [kind.__name__, value] if is_plain else [kind.__name__]

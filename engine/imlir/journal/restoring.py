@@ -1,0 +1,153 @@
+"""Bring a journal's definitions back. Of its Python, only what defines something is run again."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from imlir.building import linking
+from imlir.building.definitions import SESSION_FUNCTION
+from imlir.building.places import Text
+from imlir.errors import Error, Span
+from imlir.journal import FORMAT, HEADER
+from imlir.journal.recording import Entry
+from imlir.session import Session
+from imlir.syntax.cell import scan
+
+_TABLES = ("symbols", "names", "inputs", "aliases", "module", "settings", "variables")
+_DEFINITION = re.compile(
+    r"@|(?:import|from|def|async|class|:def)\b|\w+ *= *(?:imlir\.)?named_op\(|session\.(?:link|add_lowering_rule)\("
+)
+
+
+@dataclass
+class Past:
+    """A journal's entries, added up."""
+
+    tables: dict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
+    ops: list[Entry] = field(default_factory=list)
+    cells: list[str] = field(default_factory=list)
+    typed: dict[str, str] = field(default_factory=dict)
+    """Each cell as it was typed, by the name that locations give it."""
+    unfinished: str | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> Past:
+        # What follows the last line break was cut off while it was being written.
+        *lines, _ = path.read_bytes().split(b"\n")
+        past = cls()
+        for number, line in enumerate(lines, 1):
+            try:
+                entry = json.loads(line)
+            except ValueError:
+                raise Error("this journal is damaged", Span(str(path), number), help="delete that line") from None
+            if entry.get(HEADER, FORMAT) > FORMAT:
+                message = f"this journal has format {entry[HEADER]}, and this imlir reads formats up to {FORMAT}"
+                raise Error(message, Span(str(path), number), help="upgrade imlir")
+            past._add(entry)
+        return past
+
+    def _add(self, entry: Entry) -> None:
+        self.typed |= entry.get("typed", {})
+        self.unfinished = None if "cells" in entry else next(iter(entry.get("typed", ())), None)
+        self.cells += entry.get("cells", ())
+        self.ops[entry.get("ops_kept", len(self.ops)) :] = entry.get("ops", ())
+        for key in entry.keys() & _TABLES:
+            table = self.tables[key] | entry[key]
+            self.tables[key] = {name: item for name, item in table.items() if item is not None}
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.ops or any(self.tables[key] for key in ("symbols", "inputs", "aliases", "variables")))
+
+
+def restore(session: Session, past: Past) -> list[str]:
+    """Into a new session. Returns what could not be restored."""
+    core, interpreter = session._core, session._interpreter
+    for name, value in past.tables["settings"].items():
+        session.set(name, value)
+    with interpreter.displaying(None), contextlib.redirect_stdout(io.StringIO()):
+        lost = [*_restore_python(session, past), *_restore_ir(session, past)]
+    for source, cell in past.typed.items():
+        core.sources.add(source, 1, cell)
+    interpreter.transcript.cells[:] = past.cells
+    core.store.history.clear()
+    return lost + ([f"what {past.unfinished} did, as it was still running"] if past.unfinished else [])
+
+
+def _restore_python(session: Session, past: Past) -> Iterator[str]:
+    variables, namespace = past.tables["variables"], session.namespace
+    plain = {name: record[1] for name, record in variables.items() if len(record) > 1}
+    namespace.update(plain)
+    for number, cell in enumerate(past.cells, 1):
+        for statement in _definitions(cell):
+            try:
+                session._interpreter.run(statement, f"resumed[{number}]")
+            except Exception as error:
+                reason = error.diagnostic.message if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+                yield f"`{statement.splitlines()[0]}`: {reason}"
+    namespace.update(plain)
+    # A name that a definition made may have been given to something else since.
+    lost = [name for name, (kind, *_) in variables.items() if type(namespace.get(name)).__name__ != kind]
+    for name in lost:
+        namespace.pop(name, None)
+    if lost:
+        yield f"the Python variable{'s' * (len(lost) > 1)} {', '.join(f'`{name}`' for name in lost)}"
+
+
+def _definitions(cell: str) -> Iterator[str]:
+    """The top-level statements that import or define, each with its decorators and its body."""
+    starts = [piece.start for piece in scan(cell) if not piece.indent and piece.kind != "comment"]
+    decorators = ""
+    for start, end in zip(starts, [*starts[1:], len(cell)], strict=False):
+        if cell.startswith("@", start):
+            decorators += cell[start:end]
+        elif _DEFINITION.match(cell, start):
+            yield decorators + cell[start:end]
+            decorators = ""
+
+
+def _restore_ir(session: Session, past: Past) -> Iterator[str]:
+    core, names = session._core, past.tables["names"]
+    try:
+        with core.building():
+            returned = iter(core.builder.admission.file(Text(_module(past), file="journal")))
+            core.store.names.clear()
+            for name, group in names.items():
+                core.store.bind(name, slots := tuple(next(returned) for _ in group))
+                slots[0].name = slots[0].name or name
+            core.store.aliases.update(past.tables["aliases"])
+    except Error as error:
+        yield f"the IR: {error.diagnostic.message}"
+        return
+    yield from (op["lost"] for op in past.ops if "lost" in op)
+    try:
+        core.finish()
+    except Error as error:
+        yield f"some values: {error.diagnostic.message}"
+    has_buffers = any(slot.memory for op in core.store.ops for slot in op.results)
+    if has_buffers or any("global" in symbol.op_name for symbol in core.store.symbols.values()):
+        yield "whatever calls from Python or `:run` wrote to buffers and globals"
+
+
+def _module(past: Past) -> str:
+    """The results of an op that is lost become declared inputs, so that their users can stay."""
+    results = {name: declared for op in past.ops for name, declared in op["results"].items()}
+    inputs = past.tables["inputs"] | {name: results[name] for op in past.ops if "lost" in op for name in op["results"]}
+    named = [name for group in past.tables["names"].values() for name in group]
+    declarations = inputs | results
+    types = ", ".join(declarations[name][0] for name in named)
+    arguments = ", ".join(f"{name}: {type_} {place}" for name, (type_, place) in inputs.items())
+    function = [
+        f"func.func @{SESSION_FUNCTION}({arguments}) -> ({types}) {{",
+        *(op["text"] for op in past.ops if "text" in op),
+        f'"func.return"({", ".join(named)}) : ({types}) -> ()\n}}',
+    ]
+    return linking.module([*past.tables["symbols"].values(), *function], past.tables["module"])

@@ -1,0 +1,86 @@
+"""The terminal's journals: one file for each session, and `--resume`."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from imlir import Error, Session
+from imlir.errors import counted, printable
+from imlir.journal import FORMAT, HEADER
+from imlir.journal.recording import Entry, Recorder
+
+_KEPT = 20
+
+
+class Journal:
+    """It is locked while its session lives, so that no other terminal resumes or deletes it."""
+
+    def __init__(self, folder: Path, session: Session, shell: Any) -> None:
+        self._folder = folder
+        self._session = session
+        self._shell = shell
+        self._recorder = Recorder(session, shell.user_ns_hidden)
+        self._descriptor: int | None = None
+        self._has_failed = False
+        shell.events.register("pre_run_cell", self._before_cell)
+        shell.events.register("post_run_cell", lambda result: self._write(self._recorder.changes()))
+
+    def resume(self) -> None:
+        from imlir.journal.restoring import Past, restore
+
+        past = next((past for past in map(Past.read, self._ended()) if not past.is_empty), None)
+        if past is None:
+            raise Error("there is no session to resume")
+        lost = restore(self._session, past)
+        # The numbers go on, so that a location such as `In[3]:1` still names its own cell.
+        self._shell.execution_count = 1 + max((int(source[3:-1]) for source in past.typed), default=0)
+        self._write({"typed": past.typed, **self._recorder.changes()})
+        store = self._session._core.store
+        print(f"resumed {counted(len(store.symbols), 'symbol')} and {counted(len(store.names), 'value')}")
+        for what in lost:
+            print(f"not restored: {printable(what)}")
+
+    def _before_cell(self, info: Any) -> None:
+        if info.store_history:
+            self._write({"typed": {f"In[{self._shell.execution_count - 1}]": info.raw_cell}})
+
+    def _write(self, entry: Entry) -> None:
+        if self._has_failed:
+            return
+        try:
+            self._descriptor = self._descriptor or self._create()
+            with open(self._descriptor, "w", encoding="ascii", closefd=False) as file:
+                file.write(json.dumps(entry) + "\n")
+        except OSError as error:
+            self._has_failed = True
+            print(f"warning: the journal stops here: {str(error.strerror).lower()}", file=sys.stderr)
+
+    def _create(self) -> int:
+        self._folder.mkdir(exist_ok=True)
+        for old in self._ended()[_KEPT:]:
+            old.unlink(missing_ok=True)
+        path = self._folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.jsonl"
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        fcntl.lockf(descriptor, fcntl.LOCK_EX)
+        os.write(descriptor, json.dumps({HEADER: FORMAT}).encode() + b"\n")
+        return descriptor
+
+    def _ended(self) -> list[Path]:
+        """The most recently written first."""
+        paths = [path for path in self._folder.glob("*.jsonl") if not _is_locked(path)]
+        return sorted(paths, key=lambda path: path.stat().st_mtime, reverse=True)
+
+
+def _is_locked(path: Path) -> bool:
+    with path.open("rb") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError:
+            return True
+    return False

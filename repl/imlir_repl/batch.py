@@ -16,9 +16,9 @@ from imlir import Error, Session, files
 from imlir.views import contents
 
 
-def run_program(session: Session, path: Path, entry: str, backend: str) -> None:
+def run_program(session: Session, path: Path, entry: str) -> None:
     session.load(path)
-    returned = session[entry if entry.startswith("@") else f"@{entry}"](backend=backend)
+    returned = session[entry if entry.startswith("@") else f"@{entry}"]()
     for result in () if returned is None else returned if isinstance(returned, tuple) else (returned,):
         print(contents.one_line(np.asarray(result), limit=sys.maxsize))
 
@@ -56,7 +56,7 @@ def _offer_ipython(session: Session) -> None:
 
         config = Config({"HistoryManager": {"enabled": False}})
         shell = InteractiveShell.instance(user_ns=interpreter.namespace, config=config)
-        Host(shell, session, interpreter.runtime.display).read_mixed_cells()
+        Host(shell, session).read_mixed_cells()
         return interpreter
 
     def with_escapes(python: str) -> str:

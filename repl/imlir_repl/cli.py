@@ -10,14 +10,15 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from imlir import Error, Session
+from imlir import Error, Session, bindings
 from imlir.settings import BACKENDS
 from imlir.views import view
 from imlir_repl import batch
 
 _USAGE = """imlir                  the REPL; with piped input, run that as a script
        imlir FILE.imlir       run a script of MLIR and Python
-       imlir run FILE.mlir    lower and run a program (see `imlir run --help`)"""
+       imlir run FILE.mlir    lower and run a program (see `imlir run --help`)
+       imlir lab              open the course in JupyterLab"""
 
 
 class _PrintVersion(argparse.Action):
@@ -29,7 +30,7 @@ class _PrintVersion(argparse.Action):
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        return _run(words[1:]) if words[:1] == ["run"] else _interact(words)
+        return _SUBCOMMANDS[words[0]](words[1:]) if words and words[0] in _SUBCOMMANDS else _interact(words)
     except Error as error:
         view.diagnostic(error.diagnostic).print(sys.stderr)
         return 1
@@ -42,26 +43,59 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
 
 
+def _session_options() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("--backend", default="cpu", choices=BACKENDS, help="where calls run (default: cpu)")
+    parser.add_argument("--bindings", metavar="PACKAGE", help="another build of MLIR's Python bindings, such as mlir")
+    return parser
+
+
+def _session(options: argparse.Namespace) -> Session:
+    if options.bindings:
+        # The worker reads it too.
+        os.environ[bindings.VARIABLE] = options.bindings
+    session = Session()
+    session.set("backend", options.backend)
+    return session
+
+
 def _interact(words: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(prog="imlir", usage=_USAGE, description="Interactive MLIR.")
+    parser = argparse.ArgumentParser("imlir", _USAGE, "Interactive MLIR.", parents=[_session_options()])
     parser.add_argument("script", nargs="?", type=Path, metavar="FILE.imlir")
+    parser.add_argument("--resume", action="store_true", help="bring back the last terminal session's definitions")
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
-    script = parser.parse_args(words).script
-    with Session() as session:
-        if script or not sys.stdin.isatty():
-            return batch.run_script(session, script)
+    options = parser.parse_args(words)
+    is_batch = options.script or not sys.stdin.isatty()
+    if is_batch and options.resume:
+        parser.error("--resume is for the REPL, and takes no script")
+    with _session(options) as session:
+        if is_batch:
+            return batch.run_script(session, options.script)
         from imlir_repl.terminal import interact
 
-        interact(session)
+        interact(session, options.resume)
     return 0
 
 
 def _run(words: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(prog="imlir run", description="Lower and run a function, then print its results.")
+    description = "Lower and run a function, then print its results."
+    parser = argparse.ArgumentParser("imlir run", description=description, parents=[_session_options()])
     parser.add_argument("file", type=Path, metavar="FILE.mlir")
     parser.add_argument("--entry", default="main", metavar="NAME", help="the function to run (default: main)")
-    parser.add_argument("--backend", default="cpu", choices=BACKENDS)
     options = parser.parse_args(words)
-    with Session() as session:
-        batch.run_program(session, options.file, options.entry, options.backend)
+    with _session(options) as session:
+        batch.run_program(session, options.file, options.entry)
     return 0
+
+
+def _lab(words: Sequence[str]) -> int:
+    from imlir_repl import lab
+
+    description = "Open a copy of the course in JupyterLab. Other options go to `jupyter lab`."
+    parser = argparse.ArgumentParser("imlir lab", description=description, allow_abbrev=False)
+    parser.add_argument("--folder", type=Path, default=lab.FOLDER, help="where the copy goes (default: %(default)s)")
+    options, others = parser.parse_known_args(words)
+    lab.open_lab(options.folder, others)
+
+
+_SUBCOMMANDS = {"run": _run, "lab": _lab}

@@ -87,7 +87,7 @@ def dialects() -> Words:
 @functools.cache
 def _classes(dialect: str) -> dict[str, str]:
     """The source of each op's class. A dialect is split in one pass, as some have hundreds of ops."""
-    sources = op_docs._source(dialect).split(_OP_CLASS)[1:]
+    sources = op_docs.source_of(dialect).split(_OP_CLASS)[1:]
     return {source.partition('OPERATION_NAME = "')[2].partition('"')[0]: source for source in sources}
 
 

@@ -48,18 +48,18 @@ def dialects() -> list[str]:
     return sorted(_files())
 
 
-def _source(dialect: str) -> str:
+def source_of(dialect: str) -> str:
     return "\n".join(path.read_text(encoding="utf-8") for path in _files().get(dialect, ()))
 
 
 @functools.cache
 def names_in(dialect: str) -> tuple[str, ...]:
-    return tuple(sorted(set(_NAME.findall(_source(dialect)))))
+    return tuple(sorted(set(_NAME.findall(source_of(dialect)))))
 
 
 def describe(name: str) -> OpDoc | None:
     marker = f'OPERATION_NAME = "{name}"'
-    source = _source(name.partition(".")[0])
+    source = source_of(name.partition(".")[0])
     end = source.find(marker)
     if end < 0:
         return None

@@ -42,7 +42,7 @@ def emit(subject: Subject, record: StageRecord, form: str) -> str:
 def _llvm_ir(program: Program) -> str:
     module, _, _ = compiling.lowered(program)
     try:
-        return bindings.load("_mlir_libs._mlirDialectsLLVM").translate_module_to_llvmir(module.operation)
+        return bindings.llvm.translate_module_to_llvmir(module.operation)
     except ir.MLIRError as error:
         said = workspace.diagnostic_of(error)
         raise Error(f"cannot translate to LLVM IR: {reworded(said.message)}", said.span) from None

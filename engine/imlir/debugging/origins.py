@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from imlir import bindings
 from imlir.building import printing
 from imlir.building.constants import SHOWN_ELEMENTS
 from imlir.debugging.listing import without_outer_module
@@ -28,9 +29,7 @@ def trace_lines(bytecode: bytes) -> list[Origin]:
     """In the worker. The module is printed twice, with and without locations, and the lines correspond."""
     module = workspace.load(bytecode)
     shown = _without_aliases(printing.text_of(module, elide=True))
-    located = module.operation.get_asm(
-        enable_debug_info=True, large_elements_limit=SHOWN_ELEMENTS, assume_verified=True
-    )
+    located = bindings.printed(module.operation, enable_debug_info=True, large_elements_limit=SHOWN_ELEMENTS)
     places: dict[str, tuple[Place, ...]] = {}
     for alias in filter(None, map(_ALIAS.fullmatch, located.split("\n"))):
         mentions = _MENTION.findall(alias[2])

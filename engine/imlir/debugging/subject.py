@@ -58,7 +58,7 @@ class Subject:
 
     def callee(self, record: StageRecord, entry: str, type_: str) -> Callee:
         """With globals of its own, so that it starts from their first contents and leaves the session's alone."""
-        if any(name.startswith("transform.") for name in record.ops):
+        if scripts.are_among(record.ops):
             record = self.core.worker.call("reading the stage", _without_scripts, record.bytecode)
         symbols = {symbol.name: replace(symbol) for symbol in self.selection.symbols}
         span = symbols[entry].span if entry in symbols else None

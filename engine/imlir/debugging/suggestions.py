@@ -54,7 +54,7 @@ def suggest(toolbox: Toolbox, record: StageRecord) -> Suggestions:
     def python_pass(step: Step, bytecode: bytes) -> bytes:
         try:
             with contextlib.redirect_stdout(io.StringIO()):
-                return toolbox.services["python_pass"](step, bytecode)
+                return toolbox.run_python_pass(step, bytecode)
         except Error as error:
             found.crashed += [step.name] * isinstance(error, Crash)
             return bytecode

@@ -21,12 +21,15 @@ _FUNCTIONS = ("func.func", "llvm.func", "gpu.func")
 _PRELOAD = "transform-preload-library"
 
 
-def run(module: Any, step: Step) -> str:
-    """Change `module` in place. Returns what does the same inside `builtin.module(...)` of a textual pipeline."""
+def run(module: Any, step: Step, verifies: bool = True) -> str:
+    """Change `module` in place. Returns what does the same inside `builtin.module(...)` of a textual pipeline.
+
+    Without `verifies`, the caller must call `verify` if the module has changed.
+    """
     serve.announce(f"running the pass `{step.name}`")
     if step.name in catalog.OWN:
         importlib.import_module(f"imlir.lowering.{catalog.OWN[step.name][0]}").run(module)
-        _failing_as(step, module.operation.verify)
+        verify(module, step)
         return step.name
     if step.name in _SEQUENCE_PASSES:
         preload = Step(_PRELOAD, f"transform-library-paths={{{SEQUENCES}}}")
@@ -37,10 +40,14 @@ def run(module: Any, step: Step) -> str:
             return str(step)
         workspace.preloaded.add(str(SEQUENCES))
     try:
-        return _run_under(module, step, step.nest)
+        return _run_under(module, step, step.nest, verifies)
     except _Misplaced as misplaced:
         paths = _paths_to(module, misplaced.anchors) or [misplaced.anchors[:1]]
-        return ",".join(_run_under(module, step, path) for path in paths)
+        return ",".join(_run_under(module, step, path, verifies) for path in paths)
+
+
+def verify(module: Any, step: Step) -> None:
+    _failing_as(step, module.operation.verify)
 
 
 def is_upstream(name: str) -> bool:
@@ -74,9 +81,11 @@ class _Misplaced(Exception):
         self.anchors = anchors
 
 
-def _run_under(module: Any, step: Step, path: tuple[str, ...]) -> str:
+def _run_under(module: Any, step: Step, path: tuple[str, ...], verifies: bool) -> str:
     element = nested(str(step), path)
     manager = _manager(step, f"builtin.module({element})")
+    # The passes of a named pipeline rely on the verifier between them.
+    manager.enable_verifier(verifies or not re.search(rf"\({re.escape(step.name)}[{{)]", str(manager)))
     _failing_as(step, manager.run, module.operation, may_move=not path)
     return element
 

@@ -81,7 +81,8 @@ class PipelineRun:
         if step.library:
             scripts.interpret(self.module, step)
             return str(step)
-        return passes.run(self.module, step)
+        # A trace learns whether the pass was idle, and then saves the verifier, which costs more than the record.
+        return passes.run(self.module, step, verifies=self._last is None)
 
     def _report(self, last: StageRecord, step: Step, pipeline: str, why: str, seconds: float, keep_idle: bool) -> None:
         bytecode = bytecode_of(self.module)
@@ -90,6 +91,8 @@ class PipelineRun:
         ops = last.ops if is_same else census.count_ops(self.module)
         record = StageRecord(step.name, step, pipeline, why, last.bytecode if is_same else bytecode, ops, seconds)
         changed = _differs(last, record, self.module)
+        if changed:
+            passes.verify(self.module, step)
         self._last = replace(record, changed=changed, remark="" if changed else self._misplacement(pipeline))
         if changed or keep_idle:
             serve.ask("stage", replace(self._last, bytecode=b"") if is_same else self._last)

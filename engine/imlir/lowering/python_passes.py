@@ -13,12 +13,12 @@ import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
 from imlir import bindings
-from imlir.bindings import ir
+from imlir.bindings import ir, rewrite
 from imlir.building.hints import reworded
 from imlir.building.printing import bytecode_of
 from imlir.errors import Crash, Error, Note, Span
@@ -42,12 +42,9 @@ class Patterns:
 
     def including(self, op_name: str, function: Pattern) -> Patterns:
         """A function replaces an earlier one of its name, as when a cell is run again."""
-        if not isinstance(op_name, str) or not bindings.local_context().is_registered_operation(op_name):
-            raise Error(f"there is no op `{op_name}` for the pattern to match")
         return Patterns({**self._patterns, (op_name, getattr(function, "__name__", "")): function})
 
     def __call__(self, module: Any) -> None:
-        rewrite = bindings.load("rewrite")
         patterns, config = rewrite.RewritePatternSet(), rewrite.GreedyRewriteConfig()
         failures: list[Exception] = []
         for (op_name, _), function in self._patterns.items():
@@ -99,7 +96,8 @@ class _Rewriter:
         self.is_used = True
 
 
-def run(step: Step, function: PythonPass, bytecode: bytes) -> bytes:
+def run(step: Step, function: PythonPass, bytecode: bytes, dialects: Iterable[str]) -> bytes:
+    """`dialects` are the session's own, as IRDL."""
     name = step.name
     if step.options:
         raise Error(f"the pass `{name}` is written in Python, and takes no options")
@@ -108,7 +106,7 @@ def run(step: Step, function: PythonPass, bytecode: bytes) -> bytes:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         child = os.fork()
     if child == 0:
-        _be_the_child(name, function, bytecode, writing)
+        _be_the_child(name, function, bytecode, dialects, writing)
     os.close(writing)
     try:
         with open(reading, "rb") as pipe:
@@ -134,11 +132,15 @@ def _crash(name: str, status: int, dump: str) -> Crash:
     return Crash(f"the pass `{name}` crashed ({str(cause).lower()})", place, help=fix)
 
 
-def _be_the_child(name: str, function: PythonPass, bytecode: bytes, pipe: int) -> NoReturn:
+def _be_the_child(name: str, function: PythonPass, bytecode: bytes, dialects: Iterable[str], pipe: int) -> NoReturn:
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         faulthandler.enable(pipe, all_threads=False)
-        with contextlib.redirect_stdout(io.StringIO()) as printed, bindings.new_context(), ir.Location.unknown():
+        with (
+            contextlib.redirect_stdout(io.StringIO()) as printed,
+            bindings.new_context(dialects),
+            ir.Location.unknown(),
+        ):
             outcome = _outcome(name, function, bytecode)
         with open(pipe, "wb") as report:
             pickle.dump((printed.getvalue(), outcome), report)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -98,12 +98,16 @@ def printed_with(bytecode: bytes, libraries: Sequence[str]) -> str:
 
 
 def run(module: Any) -> None:
-    """The pass `erase-transform-scripts`: take out the scripts, which no lowering removes."""
+    """The pass `erase-transform-scripts`: take out the scripts and dialect definitions, which never run."""
     for op in [op.operation for op in module.body.operations]:
         if _is_script(op):
             op.erase()
 
 
+def are_among(op_names: Iterable[str]) -> bool:
+    return any(name.startswith(("transform.", "irdl.")) for name in op_names)
+
+
 def _is_script(op: Any) -> bool:
     members = list(op.regions[0].blocks[0].operations) if op.name == "builtin.module" else []
-    return op.name.startswith("transform.") or (bool(members) and all(_is_script(m.operation) for m in members))
+    return are_among([op.name]) or (bool(members) and all(_is_script(m.operation) for m in members))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from imlir import bindings
 from imlir.errors import Error
 from imlir.lowering import pipelines, python_passes, tracing
 from imlir.lowering.pipeline_run import StageRecord
@@ -50,7 +51,10 @@ class Toolbox:
 
     @property
     def services(self) -> Services:
-        return {"python_pass": lambda step, bytecode: python_passes.run(step, self.passes[step.name], bytecode)}
+        return {"python_pass": self.run_python_pass}
+
+    def run_python_pass(self, step: Step, bytecode: bytes) -> bytes:
+        return python_passes.run(step, self.passes[step.name], bytecode, self.worker.dialects.values())
 
     def define_pass(self, name: str, function: PythonPass) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][\w-]*", name):
@@ -61,6 +65,9 @@ class Toolbox:
         self.version += 1
 
     def define_pattern(self, name: str, op_name: str, function: Pattern) -> None:
+        is_own = str(op_name).partition(".")[0] in self.worker.dialects
+        if not (is_own or bindings.local_context().is_registered_operation(str(op_name))):
+            raise Error(f"there is no op `{op_name}` for the pattern to match")
         known = self.passes.get(name)
         self.define_pass(name, (known if isinstance(known, Patterns) else Patterns()).including(op_name, function))
 

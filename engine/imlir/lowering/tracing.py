@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from imlir.bindings import ir
 from imlir.building import parsing
 from imlir.building.hints import reworded
+from imlir.building.places import Text
 from imlir.errors import Error
 from imlir.lowering import passes, planner, scripts
 from imlir.lowering.pipeline_run import PipelineRun, StageRecord, record_of
@@ -32,19 +32,16 @@ def apply(start: StageRecord, python_passes: Collection[str], steps: Sequence[St
 
 def lower(start: StageRecord, python_passes: Collection[str], level: str, rules: Sequence[Rule]) -> None:
     run = PipelineRun(workspace.load(start.bytecode), python_passes, start)
-    if any(name.startswith("transform.") for name in start.ops):
+    if scripts.are_among(start.ops):
         run.apply(Step(scripts.ERASE), keep_idle=False)
     planner.lower(run, level, rules)
 
 
 def edit(before: StageRecord, text: str, source: str, unregistered: bool) -> StageRecord:
     """The stage that the user's `text` is. Its ops are located in that text, under the name `source`."""
-    places = parsing._Places(parsing.Text(text, file=source))
     try:
-        module = workspace.parse(text, unregistered=unregistered)
-    except ir.MLIRError as error:
-        said = workspace.diagnostic_of(error, places.find)
-        raise Error.of(replace(said, message=reworded(said.message))) from None
-    places.relocate(module)
+        module = parsing.located(Text(text, file=source), unregistered)
+    except Error as error:
+        raise Error.of(replace(error.diagnostic, message=reworded(error.diagnostic.message))) from None
     changed = workspace.generic_text(module) != workspace.generic_text(workspace.load(before.bytecode))
     return replace(record_of(module, "edit"), why="your own changes", changed=changed)

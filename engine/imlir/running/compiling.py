@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from imlir.bindings import execution_engine, ir
 from imlir.building.hints import reworded
 from imlir.errors import Error, did_you_mean
 from imlir.lowering import editing, hlo_outlining, planner
+from imlir.lowering.fast import costs, plan
 from imlir.lowering.pipeline_run import PipelineRun
 from imlir.lowering.pipelines import Step
 from imlir.lowering.rules import PATTERNS, RULES
 from imlir.running import abi, llvm_edits, runtime, xla
 from imlir.running.checks import Check, Instrumenter
 from imlir.running.program import Program
-from imlir.running.runtime import callbacks
+from imlir.running.runtime import callbacks, pool
 from imlir.worker import serve, workspace
 
 # Where a program can hold on to an address, its allocations must outlive the call.
 _KEEPS_POINTERS = r"!llvm\.ptr|extract_aligned_pointer|[<x]memref<"
+# Bufferization takes cubic time in the length of a chain of elementwise ops, so a long one is fused on any path.
+_LONGEST_UNFUSED = 32
 
 
 @dataclass
@@ -34,6 +38,9 @@ class Executable:
     offloaded: list[str]
     """The ops that XLA serves."""
     keeps_allocations: bool
+    is_tuned: bool
+    tuned_from: float
+    """The dynamic size from which tuning is worth while."""
     entry: int = 0
     before: list[int] = field(default_factory=list)
     after: list[int] = field(default_factory=list)
@@ -41,52 +48,95 @@ class Executable:
     engine: Any = None
 
 
-def lowered(program: Program) -> tuple[Any, str, Executable]:
-    """The module that would run, in the LLVM dialect, and its entry's name there."""
+def lowered(program: Program, dynamic_size: int = 0) -> tuple[Any, str, Executable]:
+    """The module that would run, in the LLVM dialect, and its entry's name there.
+
+    `dynamic_size` is the largest size among a call's arguments, by which the work of dynamic shapes is judged.
+    """
     run = PipelineRun(workspace.load(program.source), program.python_passes)
-    rules = program.rules + RULES
-    source = run.survey
+    source = run.survey.text
     entry = llvm_edits.rename_clashes(run.module, program.entry)
-    planner.lower(run, "linalg", rules)
+    planner.lower(run, "linalg", program.rules + RULES)
     offloads = _offloads(run.module)
+    tuned_from = _least_size_to_tune(run, program)
+    is_tuned = dynamic_size >= tuned_from
+    try:
+        checks = _lower_linalg(run, program, is_tuned, calls_python=bool(offloads or program.externals))
+    except Error:
+        if not is_tuned:
+            raise
+        # Whether it is the program or the tuning that is at fault, the plain path has the last word.
+        return lowered(replace(program, fast=False))
+
+    implemented = {name: (type_, functools.partial(callbacks.in_session, name)) for name, type_ in program.externals}
+    called = llvm_edits.route_to_python(run.module, {**implemented, **offloads})
+    keeps = re.search(_KEEPS_POINTERS, source) is not None
+    manages_memory = program.libraries or re.search(r'sym_name = "(malloc|free|realloc|aligned_alloc)"', source)
+    if not manages_memory:
+        llvm_edits.track_allocations(run.module)
+    if is_tuned:
+        llvm_edits.share_tasks(run.module)
+        llvm_edits.allocate_unzeroed(run.module, results_may_be_shared=not keeps)
+    if llvm_edits.ON_HEAP in source:
+        llvm_edits.move_to_heap(run.module)
+    ops = sorted({f"stablehlo.{name[4:].rpartition('_')[0]}" for name in offloads})
+    frame = abi.Frame(program.inputs, program.results)
+    return run.module, entry, Executable(frame, checks, called, ops, keeps, is_tuned, tuned_from)
+
+
+def _least_size_to_tune(run: PipelineRun, program: Program) -> float:
+    is_left_to_user = any(run.survey.matching(rule.removes, rule.where) for rule in program.rules)
+    if not program.fast or is_left_to_user or not plan.applies(run):
+        return math.inf
+    least = costs.least_worthwhile_size(run.module)
+    # Dynamic sizes that no argument brings are taken to be as large as any that the program mentions.
+    takes_sizes = re.search(r"[?*]x|^index$", "\n".join(program.inputs), re.MULTILINE)
+    mentioned = [] if takes_sizes else re.findall(r"\d+(?= : index|x[\d?a-z])", run.survey.text)
+    return 0 if any(int(size) >= least for size in mentioned) else least
+
+
+def _lower_linalg(run: PipelineRun, program: Program, is_tuned: bool, calls_python: bool) -> list[Check]:
+    """On to LLVM. Each kind of check goes in before the step that would hide the fault."""
+    rules = program.rules + RULES
+    instrumenter = Instrumenter()
+
+    def guard(add_checks: Callable[[Any], None]) -> None:
+        if program.checks:
+            add_checks(run.module)
+            run.edited()
+
     has_tensors_in_loops = run.survey.matching(["scf.for*", "scf.while", "affine.for"]) and re.search(
         PATTERNS["tensor"], run.survey.text
     )
     is_on_tensors = not re.search(r"memref<|sparse_tensor|async\.", run.survey.text)
+    if is_tuned:
+        plan.expose(run)
+    if is_tuned or (run.survey.ops["linalg.generic"] > _LONGEST_UNFUSED and plan.applies(run)):
+        guard(instrumenter.guard_shapes)
+        plan.fuse(run)
     planner.lower(run, "memref", rules)
-    if has_tensors_in_loops and is_on_tensors and not offloads and not program.externals:
+    if has_tensors_in_loops and is_on_tensors and not calls_python:
         _free_in_loops(run)
-    instrumenter = Instrumenter()
-    if program.checks:
-        if run.survey.matching(["affine.*load", "affine.*store"]):
-            run.apply(Step("lower-affine"))
-        instrumenter.guard_accesses(run.module)
-        run.edited()
+    if program.checks and run.survey.matching(["affine.*load", "affine.*store"]):
+        run.apply(Step("lower-affine"))
+    guard(instrumenter.guard_accesses)
+    if is_tuned:
+        plan.tune(run)
     planner.lower(run, "cf", rules)
-    if program.checks and "cf.assert" in run.survey.ops:
-        instrumenter.guard_assertions(run.module)
-        run.edited()
+    if "cf.assert" in run.survey.ops:
+        guard(instrumenter.guard_assertions)
     planner.lower(run, "llvm", rules)
-
-    implemented = {name: (type_, functools.partial(callbacks.in_session, name)) for name, type_ in program.externals}
-    called = llvm_edits.route_to_python(run.module, {**implemented, **offloads})
-    manages_memory = program.libraries or re.search(r'sym_name = "(malloc|free|realloc|aligned_alloc)"', source.text)
-    if not manages_memory:
-        llvm_edits.track_allocations(run.module)
-    if llvm_edits.ON_HEAP in source.text:
-        llvm_edits.move_to_heap(run.module)
-    keeps = re.search(_KEEPS_POINTERS, source.text) is not None
-    ops = sorted({f"stablehlo.{name[4:].rpartition('_')[0]}" for name in offloads})
-    executable = Executable(abi.Frame(program.inputs, program.results), instrumenter.checks, called, ops, keeps)
-    return run.module, entry, executable
+    return instrumenter.checks
 
 
-def compile_for_cpu(program: Program) -> Executable:
-    module, entry, executable = lowered(program)
+def compile_for_cpu(program: Program, dynamic_size: int = 0) -> Executable:
+    module, entry, executable = lowered(program, dynamic_size)
     before, after = llvm_edits.take_structors(module)
     shared = llvm_edits.share_globals(module, program.globals)
     llvm_edits.hide_all_but(module, {entry, *before, *after, *(llvm_edits.DESCRIBE + name for name in shared)})
-    symbols = _resolved(module, program.libraries)
+    symbols = _resolved(
+        module, program.libraries, {**runtime.symbols(), **(pool.symbols() if executable.is_tuned else {})}
+    )
     serve.announce(f"compiling `@{program.entry}`")
     engine = executable.engine = _engine(module)
     for name, address in symbols.items():
@@ -135,9 +185,8 @@ def _offloads(module: Any) -> dict[str, tuple[str, Callable[..., Any]]]:
     }
 
 
-def _resolved(module: Any, libraries: tuple[str, ...]) -> Mapping[str, int]:
+def _resolved(module: Any, libraries: tuple[str, ...], symbols: dict[str, int]) -> Mapping[str, int]:
     """An address for each function that is only declared. The engine would say no more than `Unknown function`."""
-    symbols = dict(runtime.symbols())
     loaded = [ctypes.CDLL(path) for path in libraries]
     used = llvm_edits.referenced(module)
     for name, op in editing.top_level(module, "llvm.func").items():

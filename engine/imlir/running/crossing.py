@@ -32,17 +32,31 @@ def as_arrays(arguments: Sequence[Any], codecs: Sequence[abi.Codec]) -> list[Arr
     ]
 
 
-def outgoing(values: Sequence[Any], codecs: Sequence[abi.Codec], shared: Sequence[bool]) -> list[Any]:
+def outgoing(
+    values: Sequence[Any], codecs: Sequence[abi.Codec], shared: Sequence[bool], unclaimed: list[range]
+) -> list[Any]:
+    """`unclaimed` are the addresses in the arena that compiled code has been given for its results."""
     buffers = _moved_to_arena([value for value, is_shared in zip(values, shared, strict=True) if is_shared])
     results: list[Any] = []
     for value, codec, is_shared in zip(values, codecs, shared, strict=True):
         if is_shared:
             results.append(View(buffers[value.view.base], value.view.offset, value.view.shape, value.view.strides))
         elif isinstance(value, Memory):
-            results.append(exported(arrays.normalized(value.array, codec.element)))
+            array = arrays.normalized(value.array, codec.element)
+            results.append((unclaimed and _claimed(array, unclaimed)) or exported(array))
         else:
             results.append(value)
     return results
+
+
+def _claimed(array: Array, unclaimed: list[range]) -> View | None:
+    """A result that fills one of the blocks needs no copy. Each serves once, so that no two results share memory."""
+    address = array.ctypes.data
+    for block in unclaimed:
+        if address in block and array.flags.c_contiguous and 2 * array.nbytes > len(block):
+            unclaimed.remove(block)
+            return abi.contiguous(address - arena_address(), array.shape)
+    return None
 
 
 def exported(array: Array) -> Array | View:

@@ -9,6 +9,7 @@ from typing import Any
 
 from imlir.bindings import ir
 from imlir.lowering import editing
+from imlir.lowering.fast import RESULT, SCRATCH, TASK
 from imlir.running import runtime
 from imlir.running.runtime.callbacks import Callback
 from imlir.syntax.generic import references
@@ -40,6 +41,53 @@ def track_allocations(module: Any) -> None:
             editing.rename(module, functions[name], tracked)
             if name != "free":
                 functions[name].attributes["res_attrs"] = ir.Attribute.parse("[{llvm.noalias}]")
+
+
+def allocate_unzeroed(module: Any, results_may_be_shared: bool) -> None:
+    """After `track_allocations`: give the functions that `fast-allocate` has made their own allocators."""
+    functions = editing.top_level(module, "llvm.func")
+    for name, function in functions.items() if _TRACKED["malloc"] in functions else ():
+        if name.startswith((SCRATCH, RESULT)):
+            allocator = (
+                "imlir_result_alloc" if name.startswith(RESULT) and results_may_be_shared else "imlir_scratch_alloc"
+            )
+            editing.append_text(module, f"llvm.func @{allocator}(i64) -> (!llvm.ptr {{llvm.noalias}})")
+            ir.SymbolTable.replace_all_symbol_uses(_TRACKED["malloc"], allocator, function)
+
+
+def share_tasks(module: Any) -> None:
+    """Put a function in each task's place that has the pool of threads call it, on parts of its range."""
+    for name, task in editing.top_level(module, "llvm.func").items():
+        if name.startswith(TASK):
+            ir.SymbolTable.set_symbol_name(task, f"{name}.part")
+            inputs, _ = llvm_signature(str(task.attributes["function_type"])) or ([], [])
+            editing.append_text(module, _sharer(name, inputs[2:]))
+
+
+def _sharer(name: str, inputs: list[str]) -> str:
+    types, record = ", ".join(inputs), f"!llvm.struct<({', '.join(inputs)})>"
+    fields = range(len(inputs))
+    arguments = ", ".join(f"%arg{at}" for at in fields)
+    return "\n".join(
+        [
+            "llvm.func @imlir_share(!llvm.ptr, !llvm.ptr, i64)",
+            f"llvm.func @{name}.part(i64, i64, {types})",
+            f"llvm.func @{name}.unpack(%cell: !llvm.ptr, %start: i64, %stop: i64) {{",
+            f"%record = llvm.load %cell : !llvm.ptr -> {record}",
+            *(f"%arg{at} = llvm.extractvalue %record[{at}] : {record}" for at in fields),
+            f"llvm.call @{name}.part(%start, %stop, {arguments}) : (i64, i64, {types}) -> ()",
+            "llvm.return }",
+            f"llvm.func @{name}(%zero: i64, %steps: i64, {', '.join(f'%arg{at}: {inputs[at]}' for at in fields)}) {{",
+            f"%record0 = llvm.mlir.poison : {record}",
+            *(f"%record{at + 1} = llvm.insertvalue %arg{at}, %record{at}[{at}] : {record}" for at in fields),
+            "%one = llvm.mlir.constant(1 : i64) : i64",
+            f"%cell = llvm.alloca %one x {record} : (i64) -> !llvm.ptr",
+            f"llvm.store %record{len(inputs)}, %cell : {record}, !llvm.ptr",
+            f"%unpack = llvm.mlir.addressof @{name}.unpack : !llvm.ptr",
+            "llvm.call @imlir_share(%unpack, %cell, %steps) : (!llvm.ptr, !llvm.ptr, i64) -> ()",
+            "llvm.return }",
+        ]
+    )
 
 
 def move_to_heap(module: Any) -> None:

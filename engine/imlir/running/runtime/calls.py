@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 from collections import deque
@@ -9,11 +10,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from imlir.errors import Error
+from imlir.running import crossing
 from imlir.running.checks import Check
 from imlir.running.runtime import native
 from imlir.running.runtime.callbacks import Callback
+from imlir.worker import serve
 
 _OUT_OF_MEMORY = -1
+_LEAST_SHARED_RESULT = 1 << 17
 _running: list[Call] = []
 
 
@@ -30,6 +34,8 @@ class Call:
         """Memory that compiled code may be using."""
         self.ready: deque[tuple[int, int]] = deque()
         """Async tasks that can go on: a function and its argument."""
+        self.result_blocks: list[range] = []
+        """The addresses that the session has given for results."""
         self.handles: list[Any] = []
         self.failure: Exception | None = None
         self.checks = checks
@@ -83,7 +89,18 @@ def _try_callback(number: int, pointers: int) -> bool:
     return call.failure is not None
 
 
+def _try_result_alloc(size: int) -> int:
+    """0 where the session has no room, which it reports itself."""
+    if size >= _LEAST_SHARED_RESULT:
+        with contextlib.suppress(serve.Refused):
+            start = crossing.arena_address() + serve.ask("allocate", size)
+            current().result_blocks.append(range(start, start + size))
+            return start
+    return 0
+
+
 FUNCTIONS = {
+    "imlir_try_result_alloc": ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64)(_try_result_alloc),
     "imlir_report": ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(_report),
     "imlir_try_callback": ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64, ctypes.c_void_p)(_try_callback),
 }

@@ -3,8 +3,10 @@
 llvm.func @_setjmp(!llvm.ptr) -> i32 attributes {passthrough = ["returns_twice"]}
 llvm.func @_longjmp(!llvm.ptr, i32)
 llvm.func @calloc(i64, i64) -> !llvm.ptr
+llvm.func @malloc(i64) -> !llvm.ptr
 llvm.func @free(!llvm.ptr)
 func.func private @imlir_report(i64, i64, i64)
+func.func private @imlir_try_result_alloc(i64) -> !llvm.ptr
 func.func private @imlir_try_callback(i64, !llvm.ptr) -> i1
 
 // Failure. Compiled code runs under `imlir_guard`, and a failed check jumps back there.
@@ -69,13 +71,19 @@ func.func private @link(%earlier: !llvm.ptr, %later: !llvm.ptr) {
   return
 }
 
-func.func @imlir_aligned_alloc(%alignment: i64, %size: i64) -> !llvm.ptr {
+func.func private @allocate(%alignment: i64, %size: i64, %is_zeroed: i1) -> !llvm.ptr {
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
   %header = arith.constant 32 : i64
   %slack = arith.addi %alignment, %header : i64
   %total = arith.addi %size, %slack : i64
-  %base = llvm.call @calloc(%one, %total) : (i64, i64) -> !llvm.ptr
+  %base = scf.if %is_zeroed -> !llvm.ptr {
+    %zeroed = llvm.call @calloc(%one, %total) : (i64, i64) -> !llvm.ptr
+    scf.yield %zeroed : !llvm.ptr
+  } else {
+    %raw = llvm.call @malloc(%total) : (i64) -> !llvm.ptr
+    scf.yield %raw : !llvm.ptr
+  }
   %address = llvm.ptrtoint %base : !llvm.ptr to i64
   %is_null = arith.cmpi eq, %address, %zero : i64
   %is_negative = arith.cmpi slt, %size, %zero : i64
@@ -96,6 +104,34 @@ func.func @imlir_aligned_alloc(%alignment: i64, %size: i64) -> !llvm.ptr {
   %last = llvm.load %head : !llvm.ptr -> !llvm.ptr
   call @link(%last, %node) : (!llvm.ptr, !llvm.ptr) -> ()
   call @link(%node, %head) : (!llvm.ptr, !llvm.ptr) -> ()
+  return %block : !llvm.ptr
+}
+
+func.func @imlir_aligned_alloc(%alignment: i64, %size: i64) -> !llvm.ptr {
+  %true = arith.constant true
+  %block = call @allocate(%alignment, %size, %true) : (i64, i64, i1) -> !llvm.ptr
+  return %block : !llvm.ptr
+}
+
+// For a block that is about to be overwritten.
+func.func @imlir_scratch_alloc(%size: i64) -> !llvm.ptr {
+  %alignment = arith.constant 16 : i64
+  %false = arith.constant false
+  %block = call @allocate(%alignment, %size, %false) : (i64, i64, i1) -> !llvm.ptr
+  return %block : !llvm.ptr
+}
+
+// The same, for one that the call returns: a large one is made in the session's memory, and never freed here.
+func.func @imlir_result_alloc(%size: i64) -> !llvm.ptr {
+  %null = llvm.mlir.zero : !llvm.ptr
+  %shared = call @imlir_try_result_alloc(%size) : (i64) -> !llvm.ptr
+  %is_shared = llvm.icmp "ne" %shared, %null : !llvm.ptr
+  %block = scf.if %is_shared -> !llvm.ptr {
+    scf.yield %shared : !llvm.ptr
+  } else {
+    %own = func.call @imlir_scratch_alloc(%size) : (i64) -> !llvm.ptr
+    scf.yield %own : !llvm.ptr
+  }
   return %block : !llvm.ptr
 }
 

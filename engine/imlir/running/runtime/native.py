@@ -22,6 +22,12 @@ addresses: dict[str, int] = {}
 
 def load(imports: Mapping[str, int]) -> Mapping[str, int]:
     text = _SOURCE.read_text(encoding="utf-8") + "".join(map(_half_helpers, _HALVES)) + _unwinding_twins(imports)
+    addresses.update(compiled(text, imports))
+    return addresses
+
+
+def compiled(text: str, imports: Mapping[str, int]) -> dict[str, int]:
+    """The address of each function that is not private. The code lives as long as the process."""
     names = re.findall(r"(?m)^func\.func @(\w+)", text)
     module = workspace.parse(text + _address_table(names, text))
     passmanager.PassManager.parse(_LOWERING).run(module.operation)
@@ -33,8 +39,7 @@ def load(imports: Mapping[str, int]) -> Mapping[str, int]:
     argument = ctypes.c_void_p(ctypes.addressof(table))
     packed = ctypes.c_void_p(ctypes.addressof(argument))
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.raw_lookup("addresses"))(ctypes.addressof(packed))
-    addresses.update(zip(names, table, strict=True))
-    return addresses
+    return dict(zip(names, table, strict=True))
 
 
 def _address_table(names: list[str], text: str) -> str:

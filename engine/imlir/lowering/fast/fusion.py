@@ -1,0 +1,153 @@
+"""The pass `fast-fuse`: upstream's elementwise fusion, on each stretch of linalg ops by itself.
+
+On a whole function, upstream's pass would recompute elementwise work in a matmul's inner loop, and fold away
+accesses that have not been checked yet. So a stretch is copied to a function of its own, and copied back when fused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from imlir.lowering.editing import replace
+from imlir.lowering.fast import products, transforms
+from imlir.lowering.fast.building import Builder, outlined
+from imlir.lowering.fast.structure import ops_of, producer, structured, structured_in, users
+from imlir.worker import workspace
+
+_RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
+_FUSION = (
+    "linalg-generalize-named-ops",
+    "linalg-fold-unit-extent-dims",
+    "linalg-fuse-elementwise-ops",
+    "linalg-fold-unit-extent-dims",
+    "canonicalize",
+)
+
+
+def run(module: Any) -> None:
+    for op in workspace.operations(module):
+        if op.name == "tensor.dim":
+            # To ask a result for its size would keep it from being fused away.
+            op.operands[0] = _destination(op.operands[0])
+        elif op.name == "tensor.extract" and len(op.operands) == 1:
+            _unwrap(op)
+    blocks = dict.fromkeys(op.op.block for op in structured_in(module) if op.op.results)
+    for stretch in [stretch for block in blocks for stretch in _stretches(block)]:
+        if len(stretch) > 1:
+            _fuse(stretch)
+
+
+def _unwrap(extraction: Any) -> None:
+    """StableHLO's reductions come with each scalar wrapped in a tensor, which would be an allocation."""
+    wrapping = producer(extraction.operands[0])
+    if wrapping is not None and wrapping.name == "tensor.from_elements":
+        replace(extraction, [wrapping.operands[0]])
+        if not users(wrapping.result):
+            wrapping.erase()
+
+
+def _destination(value: Any) -> Any:
+    """The tensor at the start of the chain of `outs` that leads to it."""
+    while (op := producer(value)) and op.name.startswith("linalg.") and op.regions:
+        value = op.operands[len(op.operands) - len(op.results) + value.result_number]
+    return value
+
+
+def _stretches(block: Any) -> Iterator[list[Any]]:
+    """Ops that can all move down to the last of them. A stretch ends where another op needs one of its results."""
+    stretch: list[Any] = []
+    made: set[Any] = set()
+    for op in [op.operation for op in block.operations]:
+        if _is_fusable(op):
+            stretch.append(op)
+            made.update(op.results)
+        elif _may_change_tensors(op) or any(v in made for inner in workspace.operations(op) for v in inner.operands):
+            yield stretch
+            stretch, made = [], set()
+
+
+def _is_fusable(op: Any) -> bool:
+    if op.name in _RESHAPES:
+        return all(value.type.has_static_shape for value in (op.operands[0], op.result))
+    found = structured(op)
+    return found is not None and bool(op.results) and products.recognised(found) is None
+
+
+def _may_change_tensors(op: Any) -> bool:
+    """A tensor that is tied to a buffer must be read where it was."""
+    return op.name.startswith("bufferization.") or any("memref<" in str(value.type) for value in op.operands)
+
+
+def _fuse(stretch: Sequence[Any]) -> None:
+    members = set(stretch)
+    wanted = [value for op in stretch for value in op.results if not members.issuperset(users(value))]
+    # Upstream fuses only a value with one use, so to return a value keeps it as it is.
+    function, arguments = outlined(stretch, "imlir.stretch", [*wanted, *_broadcast_results(stretch)])
+    transforms.run_passes(function, *_FUSION)
+    *body, end = ops_of(function)
+    mapping = dict(zip(function.regions[0].blocks[0].arguments, arguments, strict=True))
+    Builder(stretch[-1]).copy(body, mapping)
+    fused = [producer(mapping[op.results[0]]) for op in body if op.results]
+    for old, new in zip(wanted, [mapping[value] for value in end.operands], strict=False):
+        _keep_destination(old, new, set(fused))
+        old.replace_all_uses_with(new)
+    function.erase()
+    for op in reversed(stretch):
+        op.erase()
+    for op in reversed(fused.copy()):
+        if not any(map(users, op.results)):
+            fused.remove(op)
+            op.erase()
+    _reuse_inputs(fused)
+
+
+def _broadcast_results(stretch: Sequence[Any]) -> list[Any]:
+    """Computed values that are used many times over. Fused, they would be computed as often."""
+    found, members = [], set(stretch)
+    for op in filter(None, map(structured, stretch)):
+        for access in op.inputs:
+            if len(access.loops) < len(op.extents):
+                value = access.value
+                while (source := producer(value)) in members and _only_moves(source):
+                    value = source.operands[0]
+                found += [value] if producer(value) in members else []
+    return found
+
+
+def _only_moves(op: Any) -> bool:
+    return op.name in _RESHAPES or (len(op.operands) == 2 and len(ops_of(op)) == 1)
+
+
+def _keep_destination(old: Any, new: Any, fused: set[Any]) -> None:
+    """Upstream gives each result a new tensor. In a loop that updated one in place, that would allocate each time."""
+    destination = _destination(old)
+    source = producer(destination)
+    is_given = source is None or not source.name.startswith(("tensor.empty", "arith.constant", *_RESHAPES))
+    if is_given and producer(new) in fused and destination.type == new.type:
+        _write_into(producer(new), destination)
+
+
+def _reuse_inputs(fused: Sequence[Any]) -> None:
+    """An elementwise op that is the last to read an intermediate result writes over it, while it is in the cache."""
+    earlier = set()
+    for op in fused:
+        earlier.add(op)
+        if (found := structured(op)) is None:
+            continue
+        output = found.outputs[0]
+        for access in found.inputs:
+            is_alike = access.type == output.type and access.subscripts == output.subscripts
+            is_intermediate = (source := producer(access.value)) in earlier and source.name == "linalg.generic"
+            if is_alike and is_intermediate and earlier.issuperset(users(access.value)):
+                _write_into(op, access.value)
+
+
+def _write_into(op: Any, destination: Any) -> None:
+    """If it has one result, and fills a new tensor with it."""
+    found = structured(op)
+    if found is None or len(op.results) != 1:
+        return
+    source = producer(found.outputs[0].value)
+    if source is not None and source.name == "tensor.empty" and found.overwrites(source.result):
+        op.operands[len(op.operands) - 1] = destination

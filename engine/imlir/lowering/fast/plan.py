@@ -1,0 +1,64 @@
+"""In the worker: the order of the tuned path's passes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from imlir.lowering import planner
+from imlir.lowering.fast import PASSES
+from imlir.lowering.pipeline_run import PipelineRun
+from imlir.lowering.pipelines import Step
+from imlir.lowering.rules import LEVELS, PATTERNS, Rule, rule_named
+
+_ON_BUFFERS = (
+    "fast-outline-kernels",
+    "fast-allocate",
+    "fast-pack-products",
+    "fast-tile",
+    "fast-vectorize",
+    "fast-partial-sums",
+    "fast-approximate-math",
+    "fast-outline-tasks",
+)
+
+
+def lower(run: PipelineRun, level: str, rules: Sequence[Rule]) -> None:
+    """As `planner.lower`, and tuned however small the work is. Running adds its checks between these steps."""
+    planner.lower(run, "linalg", rules)
+    if applies(run):
+        expose(run)
+        fuse(run)
+        if LEVELS.index(level) > LEVELS.index("memref"):
+            planner.lower(run, "memref", rules)
+            tune(run)
+    planner.lower(run, level, rules)
+
+
+def applies(run: PipelineRun) -> bool:
+    survey = run.survey
+    is_for_others = survey.matching(["gpu.*", "transform.*"]) or re.search(PATTERNS["sparse"], survey.text)
+    return bool(survey.matching(["linalg.*"])) and not is_for_others
+
+
+def expose(run: PipelineRun) -> None:
+    """Bring out the ops that calls and `linalg.softmax` hide."""
+    if "func.call" in run.survey.ops:
+        _apply(run, "fast-inline")
+    if "linalg.softmax" in run.survey.ops:
+        rule = rule_named("decompose-softmax")
+        run.apply(Step(rule.name), rule.why)
+
+
+def fuse(run: PipelineRun) -> None:
+    _apply(run, "fast-fuse")
+
+
+def tune(run: PipelineRun) -> None:
+    """For IR on buffers."""
+    for name in _ON_BUFFERS:
+        _apply(run, name)
+
+
+def _apply(run: PipelineRun, name: str) -> None:
+    run.apply(Step(name), PASSES[name][1], keep_idle=False)

@@ -23,6 +23,7 @@ from imlir.hosting.screens import Terminal
 from imlir.hosting.shell import Host
 from imlir_highlighting import ImlirLexer
 from imlir_repl import walker
+from imlir_repl.journals import Journal
 from imlir_repl.toolbar import Toolbar
 
 _SETTINGS = {
@@ -64,7 +65,7 @@ def state_folder() -> Path:
     return folder
 
 
-def interact(session: Session) -> None:
+def interact(session: Session, resume: bool) -> None:
     settings = _SETTINGS | ({"colors": "nocolor"} if os.environ.get("NO_COLOR") else {})
     folder = state_folder()
     profile = ProfileDir.create_profile_dir(str(folder))
@@ -80,7 +81,10 @@ def interact(session: Session) -> None:
     if "" not in sys.path:
         sys.path.insert(0, "")
     print(f"imlir {metadata.version('imlir')}: type MLIR or Python. `:help` lists the commands; Ctrl-D leaves.")
+    journal = Journal(folder / "journals", session, shell)
     with contextlib.closing(host):
+        if resume:
+            journal.resume()
         shell.mainloop()
 
 

@@ -18,11 +18,11 @@ PATIENCE = 60
 class Terminal:
     """The REPL on a pseudo-terminal, with an emulator that keeps the screen."""
 
-    def __init__(self, folder, rows=30, columns=100, **variables):
+    def __init__(self, folder, rows=30, columns=100, arguments=(), **variables):
         inherited = {name: value for name, value in os.environ.items() if name not in ("NO_COLOR", "COLUMNS", "LINES")}
         environment = inherited | {"TERM": "xterm-256color", "XDG_STATE_HOME": str(folder), **variables}
         self.child = pexpect.spawn(
-            sys.executable, ["-m", "imlir_repl"], cwd=folder, env=environment, dimensions=(rows, columns)
+            sys.executable, ["-m", "imlir_repl", *arguments], cwd=folder, env=environment, dimensions=(rows, columns)
         )
         self.child.delaybeforesend = None
         self.screen = pyte.Screen(columns, rows)

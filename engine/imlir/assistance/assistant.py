@@ -19,6 +19,7 @@ from imlir.commands import COMMANDS, looking
 from imlir.errors import Crash, Error
 from imlir.lowering import catalog
 from imlir.syntax.cell import Piece, scan
+from imlir.syntax.python_text import values_in
 from imlir.views import contents, view
 from imlir.views.view import ERROR, FAINT, STRONG, View
 
@@ -64,13 +65,14 @@ class Assistant:
         pieces = self.scan(before)
         last = pieces[-1] if pieces and (pieces[-1].end == len(before) or pieces[-1].unfinished) else None
         if last and last.kind == "mlir":
-            return in_mlir.complete(self._core, self._session.namespace, before, _run_start(pieces), self._types_after)
+            types_after = functools.partial(self._types_after, patience=_WAIT_TO_COMPLETE)
+            return in_mlir.complete(self._core, self._session.namespace, before, _run_start(pieces), types_after)
         if line == ":" or (last and last.kind == "command" and line.startswith(":")):
             return in_commands.complete(self._core, self._session.namespace, line)
         python = _python_of(before, pieces)
         if re.fullmatch(r'"?[a-z][\w.]*', line):
             return Completions.among(in_mlir.ops(line.lstrip('"')), line.lstrip('"'), python)
-        if value := re.search(r"(?<![\w)\]%])%[\w#]*$", line[-200:]):
+        if (value := re.search(r"%[\w#]*$", line[-200:])) and _ends_in_value(f"{line}0"):
             # At the start of a line it may be a magic.
             return Completions.among(typed_values(self._core.store.names), value[0], python * (line == value[0]))
         if member := re.search(r"(?<![\w)\]])%(\w+)\.(\w*)$", line[-200:]):
@@ -133,7 +135,7 @@ class Assistant:
     def _rehearsed(self, text: str, verify: bool = False) -> Outcome:
         return self._rehearsal.of(text, self.scan(text), self._session.namespace, verify)
 
-    def _types_after(self, text: str, patience: float = _WAIT_TO_COMPLETE) -> dict[str, str]:
+    def _types_after(self, text: str, patience: float) -> dict[str, str]:
         """Nothing, if that takes too long. The work goes on, so that the next request has the answer."""
         if not text.strip():
             return {}
@@ -143,6 +145,11 @@ class Assistant:
     def _is_python(self, name: str) -> bool:
         first = name.partition(".")[0]
         return first in self._session.namespace or name in vars(builtins)
+
+
+def _ends_in_value(python: str) -> bool:
+    """As opposed to the right side of a modulo."""
+    return any(end == len(python) for _, end in values_in(python))
 
 
 def _python_of(before: str, pieces: list[Piece]) -> str:

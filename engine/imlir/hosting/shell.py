@@ -30,7 +30,7 @@ def error_view(error: BaseException) -> View:
 class Host:
     """Ties a session to a shell. They then share one namespace."""
 
-    def __init__(self, shell: Any, session: Session, display: object = None) -> None:
+    def __init__(self, shell: Any, session: Session) -> None:
         self.shell = shell
         self.session = session
         self._interpreter = interpreter = session._interpreter

@@ -1,0 +1,132 @@
+"""Values, long IR, help and traces, as text and as HTML."""
+
+import base64
+import io
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from imlir.commands import COMMANDS, looking
+from imlir.worker import progress
+
+SQUARE = "func.func @square(%x: tensor<4xf32>) {\n  %y = arith.mulf %x, %x\n  return %y\n}\n"
+
+
+@pytest.fixture
+def markup(session):
+    def run(cell):
+        seen = []
+        with session._interpreter.displaying(lambda view: seen.append(view.html)):
+            session._interpreter.run(cell, "In[1]")
+        return seen[-1]
+
+    return run
+
+
+def cells(html):
+    return re.findall(r'<td style="[^"]*?(?:rgba\(([^)]*)\))?">([^<]*)</td>', html)
+
+
+def test_a_matrix_is_a_heat_map_by_sign_and_size(markup):
+    found = cells(markup("%m = ${np.array([[-4, 0], [2, np.nan]])}"))
+    assert found == [("50,130,240,0.55", "-4"), ("", "0"), ("240,120,30,0.27", "2"), ("", "nan")]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "complex64", "ml_dtypes.bfloat16"])
+@pytest.mark.parametrize(("shape", "count"), [((3,), 3), ((2, 3), 6), ((9, 1, 2), 8), ((0, 3), 0)])
+def test_arrays_of_any_kind_are_tables(markup, dtype, shape, count):
+    spelled = dtype if "." in dtype else repr(dtype)
+    assert len(cells(markup(f"import ml_dtypes\n%m = ${{np.ones({shape}, {spelled})}}"))) == count
+
+
+def test_a_large_matrix_has_its_corners_and_a_picture_of_all_of_it(markup):
+    html = markup("%m = ${np.tril(np.ones((300, 300)))}")
+    assert len(cells(html)) == 64
+    opacity = np.asarray(Image.open(io.BytesIO(base64.b64decode(re.search(r'base64,([^"]+)', html)[1]))))[..., 3]
+    assert np.array_equal(opacity, 255 * np.tril(np.ones((96, 96))))
+
+
+def test_values_are_one_table(markup):
+    html = markup(f"{SQUARE}%in : f32\n%v = ${{np.arange(3)}}\n:values")
+    rows = [re.sub(r"<[^>]*>", "", row.replace("</td>", "|")) for row in html.split("</tr>")[:-1]]
+    assert rows[1:] == ["%in|f32|declared input|", "%v|tensor&lt;3xi64&gt;|[0, 1, 2]|"]
+
+
+def test_a_large_tensor_is_abbreviated_and_says_how_to_see_all(shown):
+    assert shown("%v = ${np.arange(500)}").endswith("[0, 1, 2, ..., 497, 498, 499]   (`:values %v` shows all)")
+    assert re.findall(r"\d+", shown(":values %v").partition("=")[2]) == list(map(str, range(500)))
+
+
+def test_too_many_elements_are_not_printed(shown):
+    said = shown("%v = ${np.zeros(1_000_001, np.int8)}\n:values %v")
+    assert "error: `%v` has 1,000,001 elements, and at most 1,000,000 are printed" in said
+    assert "help: print a slice of `np.asarray(%v)`" in said
+
+
+def test_long_ir_is_folded_unless_all_is_asked_for(shown):
+    body = "".join(f"  %c{n} = arith.constant {n} : i32\n" for n in range(300))
+    shown(f"func.func @long() {{\n{body}  return\n}}")
+    assert shown(":show").endswith("... 103 more lines; add `all` to see them")
+    assert shown(":show all").count("arith.constant") == 300
+
+
+@pytest.mark.parametrize("width", [60, 80, 120])
+def test_help_lists_every_command_and_wraps_the_summaries(shown, monkeypatch, width):
+    monkeypatch.setenv("COLUMNS", str(width))
+    text = shown(":help")
+    assert all(f"  {row.usage}" in text for row in COMMANDS.values())
+    usages = {f"  {row.usage}" for row in COMMANDS.values()}
+    assert all(len(line) <= width or line in usages for line in text.split("\n"))
+
+
+def test_a_stepper_opens_at_the_current_stage_and_needs_no_script(markup):
+    html = markup(f"{SQUARE}:lower @square to loops\n:step 2\n:walk")
+    assert re.findall(r'<details name="\w+"( open)?>', html) == ["", "", " open", ""]
+    assert set(re.findall(r"<(\w+)", html)) == {"details", "summary", "div", "pre", "span"}
+
+
+def test_a_stepper_leaves_out_the_stages_past_its_budget(markup, monkeypatch):
+    monkeypatch.setattr(looking, "_WALKED_OPS", 12)
+    html = markup(f"{SQUARE}:lower @square to loops\n:walk")
+    assert "`:step 3` shows this stage" in html
+    assert "`:step 1` shows" not in html
+
+
+def test_a_terminal_pays_for_no_stepper(shown, session):
+    shown(f"{SQUARE}:lower @square")
+    assert not any("_shown" in vars(stage) for stage in session._interpreter.runtime._console.walk.trace.stages)
+
+
+def test_walk_needs_a_trace(refusal):
+    assert "error: there is no trace" in refusal(":walk")
+
+
+def test_the_users_text_stays_text_in_a_stepper(markup):
+    cell = 'func.func @f(%x: f32) {\n  %y = arith.negf %x {note = "<script>"} // <img src=x>\n  return %y\n}\n:lower @f'
+    html = markup(cell)
+    assert "&lt;script&gt;" in html
+    assert "&lt;img src=x&gt;" in html
+    assert not re.search("<script|<img", html)
+
+
+def test_progress_appears_after_a_silent_second_and_makes_way_for_output(monkeypatch):
+    said, meter = [], progress.Progress()
+    meter.show = said.append
+
+    def tick(now, announced=""):
+        monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": lambda: now}))
+        meter.tick(lambda: announced)
+
+    with meter.during("starting"):
+        tick(0)
+    with meter.during("bisecting"):
+        tick(0.9)
+        with meter.during("compiling"):
+            tick(1.1)
+        tick(2.0, "running `@f`")
+        meter.hide()
+        tick(2.9)
+        tick(3.1)
+    assert said == ["compiling ... 1 s", "running `@f` ... 2 s", None, "bisecting ... 3 s", None]

@@ -1,0 +1,89 @@
+"""What a journal brings back, and what it says is lost."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import imlir
+from imlir.journal import recording
+from imlir.journal.restoring import Past, restore
+
+
+@pytest.fixture
+def resumed(session, fresh_session, tmp_path):
+    """Runs cells in one session, and restores them in `fresh_session`."""
+
+    def run(*cells):
+        recorder, path = recording.Recorder(session), tmp_path / "journal.jsonl"
+        session._interpreter.transcript.cells.clear()
+        with path.open("w") as file:
+            for cell in cells:
+                try:
+                    session.execute(cell)
+                except imlir.Error:
+                    pass
+                print(json.dumps(recorder.changes()), file=file)
+            file.write('{"cells": ["cut off')
+        return restore(fresh_session, Past.read(path))
+
+    return run
+
+
+def test_definitions_come_back_as_they_last_stood(session, fresh_session, resumed, capsys):
+    lost = resumed(
+        "%gone = arith.constant 0 : i8\n:reset",
+        "!t = i32\n%input : f32\n%0 = arith.constant 2 : !t\n%same = %0\n%t = ${np.float32([1, 2])}",
+        "%r:2 = arith.addui_extended %0, %0\nvector.print %0",
+        "func.func @f(%x: i32) { return %x }",
+        "func.func @f(%x: i32) {\n%y = arith.muli %x, %x\nreturn %y\n}\n%t = arith.negf %t",
+        "%undone = arith.constant 1 : i8",
+        ":undo\n:set checks off",
+    )
+    assert lost == [] and capsys.readouterr().out == "2\n"
+    assert list(fresh_session.values()) == list(session.values())
+    fresh_session.execute("%k = arith.constant 3 : !t\n%sum = arith.addi %r#0, %k")
+    assert (fresh_session["@f"](5), int(fresh_session["sum"]), int(fresh_session["same"])) == (25, 7, 2)
+    assert np.asarray(fresh_session["t"]).tolist() == [-1, -2] and not fresh_session._core.settings.checks
+
+
+def test_only_python_that_defines_is_run_again(fresh_session, resumed, tmp_path):
+    lost = resumed(
+        f"import math, pathlib\nn = 2 + 2\npathlib.Path({str(tmp_path)!r}, 'log').open('a').write('ran')",
+        "@intrinsic\ndef twice(x):\n    return imlir.op('arith.addi', [x, x])\n:def copy B(i) = A(i)",
+        "def replaced(): pass\nreplaced = data = np.zeros(3)",
+    )
+    assert lost == ["the Python variables `replaced`, `data`"]
+    assert (tmp_path / "log").read_text() == "ran"
+    fresh_session.execute("%a = arith.constant ${math.isqrt(n)} : i32\n%b = $twice(%a)\n%c = $copy(${np.ones(2)})")
+    assert int(fresh_session["b"]) == 4 and "replaced" not in fresh_session.namespace
+
+
+def test_what_failed_or_is_too_large_becomes_an_input(fresh_session, resumed, monkeypatch):
+    monkeypatch.setattr(recording, "LARGEST_ARRAY", 1 << 20)
+    lost = resumed(
+        "%big = ${np.zeros(1 << 18)}\n%m = memref.alloc() : memref<2xi64>\n%i = arith.constant 5 : index",
+        "%n = arith.constant 9 : i64\nmemref.store %n, %m[1]",
+        "%x = memref.load %m[%i]",
+    )
+    assert lost == [
+        "the contents of `%big`, which are over 1 MB",
+        "`%x`, which had failed or was not run",
+        "whatever calls from Python or `:run` wrote to buffers and globals",
+    ]
+    assert (str(fresh_session["x"].type), np.asarray(fresh_session["m"]).tolist()) == ("i64", [0, 9])
+
+
+def test_a_journal_of_format_1(fresh_session):
+    lost = restore(fresh_session, Past.read(Path(__file__).with_name("format-1.jsonl")))
+    assert lost == ["what In[4] did, as it was still running"]
+    assert fresh_session["@scale"](fresh_session["t"]).tolist() == [3, 6]
+    assert fresh_session.namespace["half"](fresh_session.namespace["k"]) == 1.5
+
+
+@pytest.mark.parametrize(("text", "message"), [('{"imlir journal": 2}\n', "has format 2"), ("{\n", "is damaged")])
+def test_a_journal_that_cannot_be_read(tmp_path, text, message):
+    (tmp_path / "journal.jsonl").write_text(text)
+    with pytest.raises(imlir.Error, match=message):
+        Past.read(tmp_path / "journal.jsonl")

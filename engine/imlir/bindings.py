@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from imlir import memory_files
 from imlir.errors import Error
 
 VARIABLE = "IMLIR_BINDINGS"
@@ -148,6 +149,6 @@ def _written(write: Callable[[Any], None]) -> bytes:
     if package() != _DEFAULT:
         write(buffer := io.BytesIO())
         return buffer.getvalue()
-    with open(os.memfd_create("output"), "rb", buffering=0) as file:
+    with open(memory_files.create(), "rb", buffering=0) as file:
         write(f"/proc/self/fd/{file.fileno()}")
         return file.read()

@@ -191,3 +191,12 @@ def test_bad_commands(refusal, cell, message):
 def test_help_lists_every_command(shown):
     listing = shown(":help")
     assert all(row.usage in listing for row in imlir.commands.COMMANDS.values())
+
+
+def test_numbers_survive_as_the_names_of_session_values(session):
+    session.execute("%7 = arith.constant 1 : i32\n%0 = arith.addi %7, %7\n%1:2 = arith.addui_extended %0, %7")
+    session.op("arith.muli", [session["0"], session["7"]])
+    text = session.text()
+    assert all(line in text for line in ("%0 = arith.addi %7, %7", "= arith.muli %0, %7"))
+    session.execute(f":reset\n{text}")
+    assert (int(session["7"]), int(session["0"])) == (1, 2)

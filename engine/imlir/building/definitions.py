@@ -14,6 +14,8 @@ from imlir.syntax.tokens import Token, quoted
 SESSION_FUNCTION = "__session__"
 NAME_JOINER = "$$"
 """A location holds one name, so the names of `%a, %b = ...` travel as `a$$b`."""
+NUMBER_MARK = "$."
+"""MLIR would print the name `0` as `%_0`, so the session value `%0` travels as `$.0`."""
 UNIQUE_PREFIX = re.compile(r"\$\d+\$")
 
 _serials = itertools.count()
@@ -99,8 +101,8 @@ class Symbol:
 
 def location(span: Span | None, label: str | None = None) -> str:
     place = f"{quoted(span.source)}:{span.line}:{span.column}" if span else "unknown"
-    # MLIR numbers values itself, and would print the name `0` as `%_0`.
-    return f"loc({quoted(label)}({place}))" if label and not label[0].isdigit() else f"loc({place})"
+    marked = NAME_JOINER.join(NUMBER_MARK * name.isdigit() + name for name in (label or "").split(NAME_JOINER))
+    return f"loc({quoted(marked)}({place}))" if label else f"loc({place})"
 
 
 def filled(pieces: Sequence[str | int], operand: Callable[[int], str]) -> str:

@@ -72,7 +72,9 @@ def function(
     # Where a name was bound again, the value that has it now is the one printed with it.
     holders = {slot.name: slot for slot in [*slots, *results]}
     renamed = {
-        slot: f"{slot.name}_{at}" for at, slot in enumerate(slots) if slot.name and holders[slot.name] is not slot
+        slot: f"{'_' * slot.name[0].isdigit()}{slot.name}_{at}"
+        for at, slot in enumerate(slots)
+        if slot.name and holders[slot.name] is not slot
     }
     arguments = ", ".join(f"{names[s]}: {s.type} {location(s.span, renamed.get(s, s.name))}" for s in inputs)
     types = ", ".join(str(slot.type) for slot in results)

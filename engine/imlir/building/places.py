@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from imlir.building.definitions import NAME_JOINER, UNIQUE_PREFIX
+from imlir.building.definitions import NAME_JOINER, NUMBER_MARK, UNIQUE_PREFIX
 from imlir.errors import Span
 from imlir.syntax.tokens import STRING, Token, quoted, unquoted
 from imlir.worker import workspace
@@ -73,7 +73,7 @@ class Places:
             line, column = int(parsed[1]), int(parsed[2])
             return self._label(line, column, is_argument), Span(*self._typed(line, column)[:3])
         name = re.match(rf"loc\(({STRING})[()]", location)
-        return unquoted(name[1]) if name else None, workspace.span_of(location)
+        return unquoted(name[1]).replace(NUMBER_MARK, "") if name else None, workspace.span_of(location)
 
     def _located(self, match: re.Match[str]) -> str:
         line, column = int(match[1]), int(match[2])

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from typing import Any
 
 from imlir import bindings
 from imlir.building.constants import SHOWN_ELEMENTS
-from imlir.building.definitions import NAME_JOINER
+from imlir.building.definitions import NAME_JOINER, NUMBER_MARK
 from imlir.syntax.tokens import STRING
 from imlir.worker import workspace
 
@@ -23,9 +24,10 @@ def text_of(module: Any, generic: bool = False, elide: bool = False) -> str:
     text = bindings.printed(
         module.operation, with_names=True, print_generic_op_form=generic, large_elements_limit=limit
     )
-    if NAME_JOINER not in text:
-        return text
-    return "".join(map(_with_names_apart, re.split(r'(?m)^(?= *"?\w+\.func\b)', text)))
+    for mark, restore in ((NAME_JOINER, _with_names_apart), (f"%{NUMBER_MARK}", _with_own_numbers)):
+        if mark in text:
+            text = "".join(map(restore, re.split(r'(?m)^(?= *"?\w+\.func\b)', text)))
+    return text
 
 
 def to_bytecode(source: str | bytes) -> bytes:
@@ -34,6 +36,16 @@ def to_bytecode(source: str | bytes) -> bytes:
 
 def bytecode_of(module: Any) -> bytes:
     return bindings.bytecode(module.operation)
+
+
+def _with_own_numbers(function: str) -> str:
+    """Turn `%$.5` back into `%5`. The values that MLIR numbered take the numbers that are left."""
+    names = list(dict.fromkeys(match[1] for match in _VALUE.finditer(function) if match[1]))
+    chosen = {name: number for name in names if (number := name.removeprefix(NUMBER_MARK)) != name and number.isdigit()}
+    taken = set(chosen.values())
+    free = (number for number in map(str, itertools.count()) if number not in taken)
+    chosen |= {n: next(free) for n in names if n not in chosen and (n.isdigit() or n.startswith(NUMBER_MARK))}
+    return _VALUE.sub(lambda use: use[0].replace(use[1], chosen[use[1]], 1) if use[1] in chosen else use[0], function)
 
 
 def _with_names_apart(function: str) -> str:

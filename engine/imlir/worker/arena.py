@@ -11,6 +11,7 @@ import mmap
 import os
 import weakref
 
+from imlir import memory_files
 from imlir.errors import Error
 
 SIZE = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -32,7 +33,7 @@ class Block:
 
 class Arena:
     def __init__(self) -> None:
-        self.descriptor = os.memfd_create("imlir")
+        self.descriptor = memory_files.create()
         weakref.finalize(self, os.close, self.descriptor)
         os.ftruncate(self.descriptor, SIZE)
         self.memory = mmap.mmap(self.descriptor, SIZE)

@@ -88,7 +88,7 @@ def _outcome(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[
             return "return", function(*arguments)
     except (Error, Refused) as error:
         return "raise", error
-    except MemoryError:
+    except (MemoryError, OverflowError):
         return "raise", Error("out of memory")
     except Exception as error:
         bug = RuntimeError(f"this is a bug in imlir. In the worker:\n{traceback.format_exc()}")

@@ -80,7 +80,9 @@ def _carry(loop: Any) -> None:
         if any(value in varying for inner in workspace.operations(op) for value in inner.operands):
             varying.update(op.results)
     found = [op for op in body if op.name == "vector.multi_reduction"]
-    if any(op.operands[1] in varying or op.operands[0] not in varying for op in found):
+    writes = [op.operands[1] for op in workspace.operations(loop) if op.name == "vector.transfer_write"]
+    # A loop around several pieces of a row has more than one reduction into the same place.
+    if len(set(writes)) < len(writes) or any(op.operands[1] in varying or op.operands[0] not in varying for op in found):
         return
     after = _dependents(found, body)
     before = [op for op in body if op not in after and op.results and op.results[0] not in varying]

@@ -91,7 +91,10 @@ def _has_combiners(op: Structured) -> bool:
 def _width(op: Structured, loops: list[int]) -> int:
     """Several registers a step hide the latency of each. A transposition moves whole cache lines."""
     bits = max(32, *(bit_width(access.type.element) for access in op.accesses))
-    return (target.host.vector_bits * _REGISTERS_PER_STEP if len(loops) == 1 else _CACHE_LINE_BITS) // bits
+    if len(loops) == 1:
+        return target.host.vector_bits * _REGISTERS_PER_STEP // bits
+    # The code for a square tile grows with its area.
+    return _CACHE_LINE_BITS // bits // (2 if op.body else 1)
 
 
 def _tile(op: Structured, loops: list[int]) -> None:

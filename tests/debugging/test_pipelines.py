@@ -96,3 +96,10 @@ def test_suggestions_are_the_passes_that_change_something(gap, swap, shown):
 def test_suggesting_for_a_target_starts_a_trace(gap, shown):
     gap.execute("func.func @other() {\n return\n}\n:suggest @gap")
     assert "@other" not in shown(":canonicalize")
+
+
+def test_an_upstream_pass_that_leaves_invalid_ir_fails(session):
+    session.execute("func.func @f(%t: tensor<6xi32>) {\n %m = arith.muli %t, %t\n return %m\n}")
+    with pytest.raises(imlir.Error, match=r"the pass `convert-arith-to-spirv` failed: `spirv\.IMul`") as raised:
+        session.apply("cse, convert-arith-to-spirv", "@f")
+    assert [stage.name for stage in raised.value.trace.stages] == ["input", "cse"]

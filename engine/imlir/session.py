@@ -205,9 +205,9 @@ class Session:
         """Run passes on a copy of the target."""
         return trace.first_stage(Subject.of(self._core, target, with_scripts=True)).apply(pipeline)
 
-    def lower(self, target: Target = None, to: str = "llvm") -> Trace:
-        """Lower a copy of the target to `linalg`, `memref`, `loops`, `cf` or `llvm`, by the passes that it needs."""
-        return self.stage(target).lower(to)
+    def lower(self, target: Target = None, to: str = "llvm", *, fast: bool = False) -> Trace:
+        """Lower a copy of the target to `linalg`, `memref`, `loops`, `cf`, `llvm` or `nvvm`; with `fast`, tuned."""
+        return self.stage(target).lower(to, fast=fast)
 
     def stage(self, target: Target = None) -> Stage:
         """A copy of the target as the first stage of a trace: to transform, edit, draw or emit."""

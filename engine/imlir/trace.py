@@ -63,9 +63,9 @@ class Stage:
         steps = pipelines.parse(_string(pipeline, "a pipeline"))
         return self._applied([scripts.with_library(step, self._core.store.symbols) for step in steps])
 
-    def lower(self, to: str = "llvm") -> Trace:
-        """Run the passes that this stage needs to reach a level."""
-        return self._grown(lambda recording: self._core.toolbox.lower(recording, to))
+    def lower(self, to: str = "llvm", *, fast: bool = False) -> Trace:
+        """Run the passes that this stage needs to reach a level. With `fast`, also those that tune it."""
+        return self._grown(lambda recording: self._core.toolbox.lower(recording, to, fast))
 
     def transform(self, sequence: str) -> Trace:
         """Apply one of the session's `transform.named_sequence`s."""

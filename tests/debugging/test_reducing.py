@@ -7,11 +7,11 @@ import pytest
 import imlir
 
 
-def long_function(culprit_at, type_="f32"):
-    """200 ops, most of them live, of which one is a division."""
+def long_function(culprit_at, type_="f32", length=200):
+    """Ops, most of them live, of which one is a division."""
     choose = random.Random(culprit_at).choice
     values, lines = ["%a", "%b"], []
-    for at in range(198):
+    for at in range(length - 2):
         name = "divf" if at == culprit_at else choose(["addf", "subf", "maximumf", "minimumf"])
         lines.append(f"%v{at} = arith.{name} {values[-1]}, {choose(values[:-1][-6:])} : {type_}")
         values.append(f"%v{at}")
@@ -114,3 +114,13 @@ def test_a_difference_that_builds_up_is_reported(session, define_pass):
     session.execute("func.func @f() {\n %c = arith.constant 1.0 : f32\n return %c\n}")
     with pytest.raises(imlir.Error, match="`nudge` alone does not show the difference"):
         session.apply("nudge, nudge", "@f").reduce(rtol=0.1, atol=0)
+
+
+def test_blocks_and_branches_give_way(session, define_pass):
+    define_pass("faulty", ["llvm.fdiv"], refuse)
+    session.execute(long_function(1, "tensor<3xf32>", length=4))
+    with pytest.raises(imlir.Error) as raised:
+        session.lower("@f").stages[-1].apply("faulty")
+    small = raised.value.trace.reduce()
+    assert size(small) <= 10
+    assert "llvm.fdiv" in small.stages[0].text

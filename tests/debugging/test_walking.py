@@ -209,3 +209,9 @@ def test_mistakes_in_walking(gap, shown, command, message):
 def test_mistakes_in_calls(gap, call, message):
     with pytest.raises(imlir.Error, match=message):
         call(gap)
+
+
+def test_a_fast_lowering_has_tuning_stages(gap, shown):
+    assert "fast-" in shown(":lower @gap to loops fast")
+    assert "fast-" not in shown(":lower @gap to loops")
+    assert gap.lower("@gap", to="loops", fast=True).bisect() is None

@@ -38,13 +38,13 @@ def _pass(request: Request) -> View:
 
 @command(
     "Transform",
-    f":lower [TARGET] [to {'|'.join(LEVELS)}]",
-    "lower a copy, with the passes that it needs",
-    f"<target> to {' '.join(LEVELS)}",
+    f":lower [TARGET] [to {'|'.join(LEVELS)}] [fast]",
+    "lower a copy, with the passes that it needs; `fast` tunes it too",
+    f"<target> to {' '.join(LEVELS)} fast",
 )
 def _lower(request: Request) -> View:
-    target, level = request.match(rf"{TARGET}(?:to\s+(\w+))?").groups()
-    return extend(request, _walk(request, target), lambda stage: stage.lower(level or "llvm"))
+    target, level, fast = request.match(rf"{TARGET}(?:to\s+(\w+))?(?:\s*\b(fast))?").groups()
+    return extend(request, _walk(request, target), lambda stage: stage.lower(level or "llvm", fast=bool(fast)))
 
 
 @command("Transform", ":transform [TARGET] @sequence", "apply a `transform.named_sequence` to a copy", "<target>")

@@ -29,7 +29,8 @@ def deadline(worker: Worker, seconds: float | None) -> Iterator[None]:
         yield
         return
     expired = threading.Event()
-    pid = worker.pid
+    # A worker that has just been replaced takes a while to start.
+    pid = worker.call("starting", os.getpid)
 
     def expire() -> None:
         expired.set()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import math
 import re
@@ -22,7 +23,9 @@ from imlir.lowering.toolbox import Recording
 from imlir.syntax.types import function_type, signature
 
 Progress = Callable[[str], None]
+Move = Callable[..., StageRecord | None]
 Test = Callable[[StageRecord], bool]
+_LEAST_SECONDS = 0.5
 _COARSE = 4
 """A try costs as much as the program is long, so a long one is first cut in few pieces."""
 
@@ -48,9 +51,8 @@ def of_miscompile(
     subject: Subject, given: StageRecord, step: Step, verdict: Verdict, tolerance: Tolerance, say: Progress
 ) -> StageRecord:
     core = subject.core
-    seconds = patience(verdict.seconds)
 
-    def miscompiles(record: StageRecord) -> bool:
+    def miscompiles(record: StageRecord, seconds: float) -> bool:
         try:
             with deadline(core.worker, seconds):
                 after = _after(subject, record, step)
@@ -72,12 +74,14 @@ def of_miscompile(
         is_steady = not outcomes.difference(expected, again, tolerance)
         return verdict.error is None and is_steady and outcomes.difference(expected, got, tolerance) is not None
 
-    if not miscompiles(given):
+    if not miscompiles(given, patience(verdict.seconds)):
         raise Error(
             f"`{step.name}` alone does not show the difference, so there is nothing to shrink",
             help="it may build up over several passes: try a smaller `rtol`",
         )
-    return _Reducer(subject, given, miscompiles, verdict.entry, say).run()
+    # Many cuts make a loop endless, and to give up on a slow try loses no more than that cut.
+    test = functools.partial(miscompiles, seconds=_LEAST_SECONDS + 2 * verdict.seconds)
+    return _Reducer(subject, given, test, verdict.entry, say).run()
 
 
 def _after(subject: Subject, record: StageRecord, step: Step) -> StageRecord:
@@ -114,14 +118,15 @@ class _Reducer:
         while self._size < size:
             size = self._size
             self._attempt(shrinking.without_dead_code)
+            self._repeat(shrinking.conditional_branches, shrinking.with_branch_taken)
             self._remove_chunks(shrinking.STYLES[0], _COARSE)
             self._return_early()
             for style in shrinking.STYLES:
                 self._remove_chunks(style, math.inf)
-            self._inline_regions()
+            self._repeat(shrinking.inlinable_regions, shrinking.with_region_inlined)
         return self._best
 
-    def _attempt(self, move: Callable[..., StageRecord | None], *arguments: Any) -> bool:
+    def _attempt(self, move: Move, *arguments: Any) -> bool:
         try:
             candidate = self._worker.call("shrinking", move, self._best.bytecode, *arguments)
         except Error:
@@ -154,8 +159,9 @@ class _Reducer:
             for start in reversed(range(0, self._size, width)):
                 self._attempt(shrinking.without_ops, range(start, start + width), style, self._entry)
 
-    def _inline_regions(self) -> None:
+    def _repeat(self, places: Callable[[bytes], list[tuple[int, int]]], move: Move) -> None:
+        """Make `move` at one of `places`, until none is left where it helps."""
         while True:
-            regions = self._worker.call("shrinking", shrinking.inlinable_regions, self._best.bytecode)
-            if not any(self._attempt(shrinking.with_region_inlined, *region) for region in regions):
+            found = self._worker.call("shrinking", places, self._best.bytecode)
+            if not any(self._attempt(move, *place) for place in found):
                 return

@@ -21,7 +21,7 @@ STYLES = ("first operand", "last operand", "argument")
 
 def without_dead_code(bytecode: bytes) -> StageRecord | None:
     module = workspace.load(bytecode)
-    passmanager.PassManager.parse("builtin.module(trivial-dce)").run(module.operation)
+    _sweep(module)
     return _candidate(module)
 
 
@@ -49,6 +49,45 @@ def with_region_inlined(bytecode: bytes, position: int, region: int) -> StageRec
         if result.type == value.type:
             result.replace_all_uses_with(value)
     return _candidate(module) if _remove(op, "last operand") else None
+
+
+def with_branch_taken(bytecode: bytes, position: int, successor: int) -> StageRecord | None:
+    """A conditional branch goes one way, and the blocks that then follow each other become one."""
+    module = workspace.load(bytecode)
+    branch = workspace.operations(module)[1:][position]
+    sizes = list(branch.attributes["operandSegmentSizes"])
+    operands = list(branch.operands)[sum(sizes[: successor + 1]) :][: sizes[successor + 1]]
+    way = {"successors": [branch.successors[successor]], "loc": branch.location, "ip": ir.InsertionPoint(branch)}
+    ir.Operation.create(branch.name.replace("cond_", ""), [], operands, **way)
+    branch.erase()
+    _sweep(module)
+    for jump in [op for op in workspace.operations(module) if op.name.endswith(".br")]:
+        _merge(jump)
+    _sweep(module)
+    return _candidate(module)
+
+
+def _merge(jump: Any) -> None:
+    """The bindings cannot erase a block, so the emptied one gets the jump, and is left for `_sweep`."""
+    block = jump.successors[0]
+    if len(block.predecessors) == 1 and block != jump.block:
+        for argument, value in zip(block.arguments, jump.operands, strict=True):
+            argument.replace_all_uses_with(value)
+        for op in list(block.operations):
+            op.move_before(jump)
+        block.append(jump)
+
+
+def _sweep(module: Any) -> None:
+    """Drops unused ops and unreachable blocks."""
+    passmanager.PassManager.parse("builtin.module(trivial-dce)").run(module.operation)
+
+
+def conditional_branches(bytecode: bytes) -> list[tuple[int, int]]:
+    """Each with each of its ways. The second comes first, as it leaves a loop."""
+    module = workspace.load(bytecode)
+    ops = workspace.operations(module)[1:]
+    return [(at, way) for way in (1, 0) for at, op in enumerate(ops) if op.name in ("cf.cond_br", "llvm.cond_br")]
 
 
 def returning_early(bytecode: bytes, entry: str, count: int) -> StageRecord | None:

@@ -42,8 +42,7 @@ def run(module: Any, step: Step, verifies: bool = True) -> str:
     try:
         return _run_under(module, step, step.nest, verifies)
     except _Misplaced as misplaced:
-        paths = _paths_to(module, misplaced.anchors) or [misplaced.anchors[:1]]
-        return ",".join(_run_under(module, step, path, verifies) for path in paths)
+        return ",".join(_run_under(module, step, path, verifies) for path in misplaced.paths_in(module))
 
 
 def verify(module: Any, step: Step) -> None:
@@ -61,12 +60,16 @@ def check(step: Step) -> None:
         _manager(step, f"any({step})")
 
 
-def placed(step: Step) -> str:
-    """What `run` would have returned for a pass that failed. Where a pass nests shows on an empty module too."""
+def placed(step: Step, source: str | bytes = "module {}") -> str:
+    """What `run` would have returned for a pass that failed. Where a pass belongs shows on an empty module too."""
+    paths = [step.nest]
     try:
-        return run(workspace.load("module {}"), step)
+        _run_under(workspace.load("module {}"), step, step.nest, verifies=False)
+    except _Misplaced as misplaced:
+        paths = misplaced.paths_in(workspace.load(source))
     except Error:
-        return nested(str(step), step.nest)
+        pass
+    return ",".join(nested(str(step), path) for path in paths)
 
 
 def options_of(name: str) -> str:
@@ -78,7 +81,10 @@ def options_of(name: str) -> str:
 
 class _Misplaced(Exception):
     def __init__(self, anchors: tuple[str, ...]) -> None:
-        self.anchors = anchors
+        self._anchors = anchors
+
+    def paths_in(self, module: Any) -> list[tuple[str, ...]]:
+        return _paths_to(module, self._anchors) or [self._anchors[:1]]
 
 
 def _run_under(module: Any, step: Step, path: tuple[str, ...], verifies: bool) -> str:

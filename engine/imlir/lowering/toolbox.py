@@ -80,9 +80,9 @@ class Toolbox:
     def apply(self, recording: Recording, steps: Sequence[Step]) -> None:
         self._record("running passes", recording, tracing.apply, steps)
 
-    def lower(self, recording: Recording, level: str) -> None:
+    def lower(self, recording: Recording, level: str, fast: bool) -> None:
         check_level(level)
-        self._record("lowering", recording, tracing.lower, level, self.rules)
+        self._record("lowering", recording, tracing.lower, level, self.rules, fast)
 
     def _record(self, doing: str, recording: Recording, function: Callable[..., None], *arguments: object) -> None:
         services = {**self.services, **recording.services}

@@ -30,11 +30,16 @@ def apply(start: StageRecord, python_passes: Collection[str], steps: Sequence[St
         run.apply(step)
 
 
-def lower(start: StageRecord, python_passes: Collection[str], level: str, rules: Sequence[Rule]) -> None:
+def lower(start: StageRecord, python_passes: Collection[str], level: str, rules: Sequence[Rule], fast: bool) -> None:
     run = PipelineRun(workspace.load(start.bytecode), python_passes, start)
     if scripts.are_among(start.ops):
         run.apply(Step(scripts.ERASE), keep_idle=False)
-    planner.lower(run, level, rules)
+    if fast:
+        from imlir.lowering.fast import plan
+
+        plan.lower(run, level, rules)
+    else:
+        planner.lower(run, level, rules)
 
 
 def edit(before: StageRecord, text: str, source: str, unregistered: bool) -> StageRecord:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from imlir import memory_files
-from imlir.errors import Error
+from imlir.errors import Error, Lack
 
 VARIABLE = "IMLIR_BINDINGS"
 _DEFAULT = "torch_mlir"
@@ -25,15 +25,19 @@ def package() -> str:
     return os.environ.get(VARIABLE) or _DEFAULT
 
 
-def lack(what: str) -> Error:
-    return Error(f"the MLIR bindings `{package()}` lack {what}", help="imlir's default bindings have it")
+def are_default() -> bool:
+    return package() == _DEFAULT
+
+
+def lack(what: str) -> Lack:
+    return Lack(f"the MLIR bindings `{package()}` lack {what}", help="imlir's default bindings have it")
 
 
 def lack_behind(error: BaseException) -> Error | None:
     """With other bindings, a missing method is their difference and no bug of ours."""
-    owner = type(getattr(error, "obj", None))
+    owner, name = type(getattr(error, "obj", None)), getattr(error, "name", "")
     is_theirs = isinstance(error, AttributeError) and owner.__module__.startswith(f"{package()}.")
-    return lack(f"`{owner.__name__}.{error.name}`") if is_theirs and package() != _DEFAULT else None  # type: ignore[attr-defined]
+    return lack(f"`{owner.__name__}.{name}`") if is_theirs and not are_default() else None
 
 
 class _OnFirstUse:
@@ -44,7 +48,7 @@ class _OnFirstUse:
         if attribute.startswith("_"):
             raise AttributeError(attribute)
         module = load(self._name)
-        if not hasattr(module, attribute) and package() != _DEFAULT:
+        if not hasattr(module, attribute) and not are_default():
             raise lack(f"`{self._name}.{attribute}`")
         setattr(self, attribute, getattr(module, attribute))
         return getattr(module, attribute)
@@ -59,10 +63,16 @@ irdl: Any = _OnFirstUse("_mlir_libs._mlirDialectsIRDL")
 rewrite: Any = _OnFirstUse("rewrite")
 
 
+@functools.cache
 def load(name: str) -> Any:
     if not _has(name):
         raise lack(f"the module `{name}`")
-    return importlib.import_module(f"{package()}.{name}")
+    module = importlib.import_module(f"{package()}.{name}")
+    if name == "ir" and not hasattr(module.Operation, "block"):
+        _update_ir(module)
+    if name.endswith("Linalg") and not hasattr(module, "get_indexing_maps"):
+        module.get_indexing_maps = _indexing_maps  # type: ignore[attr-defined]
+    return module
 
 
 def folder() -> Path:
@@ -102,7 +112,7 @@ def new_context(dialects: Iterable[str] = ()) -> Any:
     context = ir.Context()
     if has_stablehlo():
         load("_mlir_libs._stablehlo").register_dialect(context)
-    if package() == _DEFAULT:
+    if are_default():
         # CHLO has no registration function; it loads as a dependency of this pass.
         module = ir.Module.parse("func.func @f() { return }", context)
         loader = passmanager.PassManager.parse("builtin.module(func.func(convert-torch-to-stablehlo))", context)
@@ -118,11 +128,6 @@ def local_context() -> Any:
     context = new_context()
     context.allow_unregistered_dialects = True
     return context
-
-
-def entries(attributes: Any) -> dict[str, Any]:
-    """An op's attributes by name. Older bindings give them only by position."""
-    return {(entry := attributes[at]).name: entry.attr for at in range(len(attributes))}
 
 
 @functools.cache
@@ -146,9 +151,48 @@ def bytecode(operation: Any) -> bytes:
 
 def _written(write: Callable[[Any], None]) -> bytes:
     """A Python file is called once for each token, which takes three times as long as a path. Not all take a path."""
-    if package() != _DEFAULT:
+    if not are_default():
         write(buffer := io.BytesIO())
         return buffer.getvalue()
     with open(memory_files.create(), "rb", buffering=0) as file:
         write(f"/proc/self/fd/{file.fileno()}")
         return file.read()
+
+
+def _update_ir(old: Any) -> None:
+    """Give bindings as old as LLVM 19's the methods that imlir uses."""
+
+    def block_of(op: Any) -> Any:
+        op = op.operation
+        blocks = (block for region in op.parent.regions for block in region)
+        return next(block for block in blocks if any(member.operation is op for member in block))
+
+    def replace_all_uses_except(value: Any, new: Any, exception: Any) -> None:
+        for use in [use for use in value.uses if use.owner.operation is not exception.operation]:
+            use.owner.operands[use.operand_number] = new
+
+    def items(attributes: Any) -> list[tuple[str, Any]]:
+        return [(attributes[at].name, attributes[at].attr) for at in range(len(attributes))]
+
+    class ByValue(type):
+        """An operand is a plain `Value` there, and only its class method tells whether it is a result."""
+
+        def __instancecheck__(cls, value: Any, native: Any = old.OpResult) -> bool:
+            return isinstance(value, old.Value) and native.isinstance(value)
+
+        def __call__(cls, value: Any, native: Any = old.OpResult) -> Any:
+            return native(value)
+
+    for kind in (old.Operation, old.OpView):
+        kind.block = property(block_of)
+        # These cannot move an op's location. Only the ops that imlir adds are affected.
+        kind.location = property(kind.location.fget, lambda op, location: None)
+    old.Value.replace_all_uses_except = replace_all_uses_except
+    old.OpResult = ByValue("OpResult", (), {})
+    old.OpAttributeMap.items = items
+    old.OpAttributeMap.get = lambda attributes, name, default=None: dict(items(attributes)).get(name, default)
+
+
+def _indexing_maps(op: Any) -> Any:
+    """A named op remembers its maps once it has been verified."""
+    return op.attributes.get("indexing_maps") or op.attributes.get("linalg.memoized_indexing_maps")

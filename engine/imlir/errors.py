@@ -118,6 +118,10 @@ class MissingResultType(Error):
     """The result type of an op does not follow from its operands and attributes."""
 
 
+class Lack(Error):
+    """The MLIR bindings in use do not have what this needs."""
+
+
 class Crash(Error):
     """The worker process died."""
 

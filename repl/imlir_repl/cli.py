@@ -73,6 +73,8 @@ def _interact(words: Sequence[str]) -> int:
             return batch.run_script(session, options.script)
         from imlir_repl.terminal import interact
 
+        if not bindings.are_default() and not bindings.prints_names():
+            print(f"note: the MLIR bindings `{bindings.package()}` cannot print your names for values, and number them")
         interact(session, options.resume)
     return 0
 

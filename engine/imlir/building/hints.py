@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from imlir import bindings
 from imlir.building import old_syntax, op_docs
 from imlir.building.definitions import UNIQUE_PREFIX
 from imlir.building.store import Store
@@ -67,6 +68,9 @@ def unknown_op(name: str) -> tuple[str, str | None]:
     if not dot:
         near = [known for other in _COMMON_DIALECTS for known in op_docs.names_in(other) if known.endswith(f".{name}")]
         return f"unknown op `{name}`", fix or (f"did you mean `{near[0]}`?" if near else None)
+    if dialect in ("stablehlo", "chlo") and not bindings.are_default() and not bindings.has_stablehlo():
+        said = bindings.lack(f"the dialect `{dialect}`").diagnostic
+        return said.message, said.help
     if op_docs.names_in(dialect):
         stem = name.removeprefix(dialect)
         moved = [other + stem for other in _COMMON_DIALECTS if other + stem in op_docs.names_in(other)]

@@ -99,7 +99,7 @@ def _parse_piece(kind: Any, text: str) -> Any:
 
 def _cut(module: Any, places: Places) -> Parsed:
     attributes = module.operation.attributes
-    parsed = Parsed(attributes={name: str(value) for name, value in bindings.entries(attributes).items()})
+    parsed = Parsed(attributes={name: str(value) for name, value in attributes.items()})
     body = _Body(parsed, places)
     for op, op_text in zip(module.body.operations, generic.children(_whole_text(module)), strict=True):
         op = op.operation

@@ -130,14 +130,16 @@ class _Trial:
             element = elements[2]
         if element is None:
             return None
-        op = self._build([ir.Type.parse(f"tensor<*x{element}>")] * count)
+        self._build([ir.Type.parse(f"tensor<*x{element}>")] * count)
         manager = passmanager.PassManager.parse("builtin.module(func.func(tosa-infer-shapes))")
         manager.enable_verifier(False)
         self.module.operation.verify()
         manager.run(self.module.operation)
+        # Handles may not outlive a pass.
+        *_, op, _ = self.module.body.operations[0].regions[0].blocks[0].operations
         types = tuple(str(result.type) for result in op.results)
         is_unranked = [(type_ := shaped(text)) is not None and type_.shape is None for text in types]
-        has_unranked_operand = any("<*x" in str(operand.type) for operand in self.operands)
+        has_unranked_operand = any("<*x" in str(operand.type) for operand in op.operands)
         return types if has_unranked_operand or not any(is_unranked) else None
 
 

@@ -28,11 +28,29 @@ def without_dead_code(bytecode: bytes) -> StageRecord | None:
 def without_ops(bytecode: bytes, positions: range, style: str, entry: str | None) -> StageRecord | None:
     module = workspace.load(bytecode)
     needed = {entry, *references(workspace.generic_text(module, large_elements_limit=0))} - {None}
+    counters = _loop_counters(module) if entry else set()
     # Backwards, so that users go before what they use, and inner ops before outer ones.
     for op in reversed(workspace.operations(module)[1:][positions.start : positions.stop]):
-        if not op.has_trait(ir.IsTerminatorTrait) and workspace.symbol_name(op) not in needed:
+        if not op.has_trait(ir.IsTerminatorTrait) and workspace.symbol_name(op) not in needed and op not in counters:
             _remove(op, style)
     return _candidate(module)
+
+
+def _loop_counters(module: Any) -> set[Any]:
+    """The ops that may decide when a loop ends. A program without one would be run until it is overdue."""
+    waiting = []
+    for op in workspace.operations(module)[1:]:
+        if len(op.successors) or op.name == "scf.condition" or (op.name, op.parent.name) == ("scf.yield", "scf.while"):
+            waiting += [value for value in op.operands if is_integer(str(value.type))]
+        elif op.name == "scf.for":
+            waiting.append(op.operands[2])
+    found = set()
+    while waiting:
+        owner = waiting.pop().owner
+        if not isinstance(owner, ir.Block) and owner.operation not in found:
+            found.add(owner.operation)
+            waiting += owner.operands
+    return found
 
 
 def with_region_inlined(bytecode: bytes, position: int, region: int) -> StageRecord | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from imlir import memory_files
 from imlir.bindings import passmanager
 
 _STDERR = 2
@@ -28,7 +29,7 @@ def count_ops(module: Any) -> Counter[str]:
 @contextmanager
 def diverted_stderr() -> Iterator[int]:
     """Gives the descriptor of the file that takes what native code writes there."""
-    saved, file = os.dup(_STDERR), os.memfd_create("stderr")
+    saved, file = os.dup(_STDERR), memory_files.create()
     os.dup2(file, _STDERR)
     try:
         yield file

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from imlir import bindings
 from imlir.bindings import ir, passmanager
 from imlir.building import old_syntax
 from imlir.building.hints import reworded
@@ -104,6 +105,8 @@ def _manager(step: Step, pipeline: str) -> Any:
     if anchor := re.search(r"restricted to '([\w.]+)'", said):
         raise _Misplaced((anchor[1],))
     if "does not refer to a registered pass" in said:
+        if step.name in catalog.names():
+            raise bindings.lack(f"the pass `{step.name}`")
         fix = old_syntax.replacement(step.name) or did_you_mean(step.name, catalog.names())
         if step.name.startswith("test-"):
             fix = "upstream's `test-*` passes are not part of its Python bindings"

@@ -57,7 +57,9 @@ def product_program(random):
     sizes = random_sizes(random, loops, 3_000_000)
     dynamic = [loop for loop in loops if random.random() < 0.3]
     narrow, wide = random.choice([("f32", "f32")] * 3 + [("f64", "f64"), ("bf16", "f32"), ("i8", "i32")])
-    orders = [shuffled(random, part) for part in (batch + rows + depth, batch + depth + columns, batch + rows + columns)]
+    orders = [
+        shuffled(random, part) for part in (batch + rows + depth, batch + depth + columns, batch + rows + columns)
+    ]
     operands = [
         (name, order, tensor(order, sizes, element, dynamic))
         for name, order, element in zip(("%a", "%b", "%c"), orders, (narrow, narrow, wide), strict=True)
@@ -142,7 +144,9 @@ def graph_program(random):
             kept = random.choice([used[:-1], used[:-1], used[1:], []])
             body += f"\n %total = arith.{random.choice(COMBINERS)} %z, %r : {element}"
         type_ = tensor(kept, sizes, element, dynamic)
-        block = f"^bb0(%x: {element}, %y: {element}, %z: {element}):\n{body}\n linalg.yield {'%total' if reduces else '%r'}"
+        block = (
+            f"^bb0(%x: {element}, %y: {element}, %z: {element}):\n{body}\n linalg.yield {'%total' if reduces else '%r'}"
+        )
         start = f"%f{step}" if reduces else f"%e{step}"
         lines += [
             f"%e{step} = tensor.empty({', '.join(f'%size_{loop}' for loop in kept if loop in dynamic)}) : {type_}",

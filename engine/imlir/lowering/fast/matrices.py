@@ -8,7 +8,7 @@ from typing import Any
 
 from imlir.building.inference.query import DYNAMIC
 from imlir.lowering.fast.building import Builder, Index
-from imlir.lowering.fast.structure import Access
+from imlir.lowering.fast.products import Factor
 
 _DYNAMIC = f"array<i64: {DYNAMIC}>"
 
@@ -43,16 +43,21 @@ class Side:
 
 
 class Matrices:
-    def __init__(self, at: Builder, access: Access, extents: Sequence[Index], *sides: Sequence[int]) -> None:
-        """`sides` are the loops of the batch, of the rows and of the columns."""
+    def __init__(
+        self, at: Builder, extents: Sequence[Index], batch: Sequence[int], operand: Factor, *sides: Sequence[int]
+    ) -> None:
+        """`sides` are the loops of the rows, and those of the columns."""
+        access = operand.access
         layout = at.layout(access)
         pairs = list(zip(access.subscripts, layout.strides, strict=True))
 
         def stride(loop: int) -> Index:
             return sum((step * subscript[loop] for subscript, step in pairs if loop in subscript), at.index(0))
 
-        self.batch, self.rows, self.columns = (Side(at, [(extents[n], stride(n)) for n in side]) for side in sides)
-        self.element = access.type.element
+        self.batch, self.rows, self.columns = (
+            Side(at, [(extents[n], stride(n)) for n in side]) for side in (batch, *sides)
+        )
+        self.element, self.cast, self._at = access.type.element, operand.cast, at
         self.flat: Any = at.value(
             "memref.reinterpret_cast",
             [layout.base, layout.offset.value, layout.span.value],
@@ -63,3 +68,8 @@ class Matrices:
             operandSegmentSizes="array<i32: 1, 1, 1, 0>",
         )
         """All its elements, by their offsets."""
+
+    def prefetch(self, offset: Index, for_writing: bool) -> None:
+        """What is to be read later goes no nearer than the second-level cache."""
+        hints = {"isWrite": str(for_writing).lower(), "localityHint": f"{3 if for_writing else 2} : i32"}
+        self._at.op("memref.prefetch", [self.flat, offset.value], isDataCache="true", **hints)

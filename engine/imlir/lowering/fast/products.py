@@ -48,7 +48,8 @@ def recognised(op: Structured) -> Product | None:
             break
         columns.insert(0, loop)
     rows = [loop for loop in op.parallel if loop not in right.access.loops and loop not in columns]
-    if not columns or not rows or result.strides[-1] != 1 or all(op.extents[loop] == 1 for loop in columns):
+    # With one row or one column, nothing is used twice, and packing would not pay.
+    if result.strides[-1] != 1 or any(all(op.extents[loop] == 1 for loop in side) for side in (rows, columns)):
         return None
     batch = [loop for loop in op.parallel if loop not in rows + columns]
     place = {loop: at for at, subscript in enumerate(left.access.subscripts) for loop in subscript}

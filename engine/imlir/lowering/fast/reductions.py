@@ -82,7 +82,9 @@ def _carry(loop: Any) -> None:
     found = [op for op in body if op.name == "vector.multi_reduction"]
     writes = [op.operands[1] for op in workspace.operations(loop) if op.name == "vector.transfer_write"]
     # A loop around several pieces of a row has more than one reduction into the same place.
-    if len(set(writes)) < len(writes) or any(op.operands[1] in varying or op.operands[0] not in varying for op in found):
+    if len(set(writes)) < len(writes) or any(
+        op.operands[1] in varying or op.operands[0] not in varying for op in found
+    ):
         return
     after = _dependents(found, body)
     before = [op for op in body if op not in after and op.results and op.results[0] not in varying]

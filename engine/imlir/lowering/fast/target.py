@@ -9,6 +9,8 @@ from pathlib import Path
 
 from imlir.syntax.types import bit_width
 
+CACHE_LINE_BITS = 512
+
 
 @dataclass(frozen=True)
 class Target:

@@ -13,9 +13,9 @@ from imlir.lowering.fast import transforms, vectorizing
 from imlir.lowering.fast.building import kernels_of
 from imlir.lowering.fast.structure import ASSUMED_SIZE, Structured, ops_of, structured_in
 
-_POINTS_PER_TILE = 16384
+_POINTS_PER_TILE = 8192
 # The least length of a tile along the loops that become vectors, by how many such loops there are.
-_LEAST_RUN = {1: 512, 2: 64}
+_LEAST_RUN = {1: 512, 2: 256}
 
 
 def run(module: Any) -> None:

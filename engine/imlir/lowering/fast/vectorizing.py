@@ -17,13 +17,12 @@ _ON_VECTORS = re.compile(
     r"math\.(abs[fi]|ceil|copysign|cos|exp2?|floor|fma|log(2|10)?|powf|round(even)?|r?sqrt|sin|tanh|trunc)"
 )
 _REGISTERS_PER_STEP = 4
-_CACHE_LINE_BITS = 512
+_SQUARE_SIDE = 8
 _TO_LOADS = (
     "vector.lower_masked_transfers",
     "vector.transfer_permutation_patterns",
     "memref.fold_memref_alias_ops",
 )
-_TO_SHUFFLES = ('vector.lower_transpose lowering_strategy = "shuffle_16x16"',)
 
 
 def run(module: Any) -> None:
@@ -38,7 +37,6 @@ def run(module: Any) -> None:
         for op in structured_in(kernel):
             _vectorize(op)
         transforms.rewrite(kernel, *_TO_LOADS)
-        transforms.rewrite(kernel, *_TO_SHUFFLES)
 
 
 def _simplify(kernel: Any) -> None:
@@ -89,12 +87,9 @@ def _has_combiners(op: Structured) -> bool:
 
 
 def _width(op: Structured, loops: list[int]) -> int:
-    """Several registers a step hide the latency of each. A transposition moves whole cache lines."""
+    """Several registers a step hide the latency of each. A transposition takes a square that fits in them."""
     bits = max(32, *(bit_width(access.type.element) for access in op.accesses))
-    if len(loops) == 1:
-        return target.host.vector_bits * _REGISTERS_PER_STEP // bits
-    # The code for a square tile grows with its area.
-    return _CACHE_LINE_BITS // bits // (2 if op.body else 1)
+    return target.host.vector_bits * _REGISTERS_PER_STEP // bits if len(loops) == 1 else _SQUARE_SIDE
 
 
 def _tile(op: Structured, loops: list[int]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from imlir import bindings
 from imlir.lowering import planner
 from imlir.lowering.fast import PASSES
 from imlir.lowering.pipeline_run import PipelineRun
@@ -25,6 +26,8 @@ _ON_BUFFERS = (
 
 def lower(run: PipelineRun, level: str, rules: Sequence[Rule]) -> None:
     """As `planner.lower`, and tuned however small the work is. Running adds its checks between these steps."""
+    if not bindings.are_default():
+        raise bindings.lack("what the tuned path needs")
     planner.lower(run, "linalg", rules)
     if applies(run):
         expose(run)
@@ -38,7 +41,7 @@ def lower(run: PipelineRun, level: str, rules: Sequence[Rule]) -> None:
 def applies(run: PipelineRun) -> bool:
     survey = run.survey
     is_for_others = survey.matching(["gpu.*", "transform.*"]) or re.search(PATTERNS["sparse"], survey.text)
-    return bool(survey.matching(["linalg.*"])) and not is_for_others
+    return bindings.are_default() and bool(survey.matching(["linalg.*"])) and not is_for_others
 
 
 def expose(run: PipelineRun) -> None:

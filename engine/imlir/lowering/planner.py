@@ -12,12 +12,13 @@ from imlir.errors import Error, Note
 from imlir.lowering import pipelines
 from imlir.lowering.pipeline_run import PipelineRun
 from imlir.lowering.pipelines import Step
-from imlir.lowering.rules import LEVELS, Rule
+from imlir.lowering.rules import LEVELS, ROUTES, Rule
 from imlir.lowering.survey import Survey
 from imlir.worker import workspace
 
 _MOST_STEPS = 200
 _TRANSLATABLE = ("*", "-llvm.*", "-builtin.module")
+_FOR_THE_CPU = re.compile(r"to-llvm|to-libm|expm1|reconcile")
 _BUFFERIZATION_ADVICE = {
     r"without `restrict`": (
         "a tensor is made from a buffer that other ops may still write",
@@ -44,6 +45,41 @@ _BUFFERIZATION_ADVICE = {
 
 def lower(run: PipelineRun, level: str, rules: Sequence[Rule]) -> None:
     """Raises an error that names the first op left behind, if there is one."""
+    if level == "nvvm":
+        return _lower_to_nvvm(run, rules)
+    if LEVELS.index(level) > LEVELS.index("memref") and run.survey.matching(["gpu.*"]):
+        _settle(run, "memref", rules)
+        emulate_gpu(run)
+    return _settle(run, level, rules)
+
+
+def emulate_gpu(run: PipelineRun) -> None:
+    """For IR on buffers. It changes nothing that has no op of the gpu dialect."""
+    _follow(run, ROUTES["emulation"])
+
+
+def _lower_to_nvvm(run: PipelineRun, rules: Sequence[Rule]) -> None:
+    """The kernels reach NVVM. The host's code stays in arith, memref and cf, from which a launch plan is read."""
+    _settle(run, "linalg", rules)
+    _follow(run, ROUTES["fusion"])
+    _settle(run, "memref", rules)
+    _follow(run, ROUTES["mapping"])
+    _settle(run, "cf", [rule for rule in rules if rule.name != "convert-scf-to-cf"])
+    _follow(run, [rule for rule in rules if rule.level in ("llvm", "nvvm") and not _FOR_THE_CPU.search(rule.name)])
+    _follow(run, ROUTES["kernels"])
+    homes = [op for op in workspace.operations(run.module) if op.name == "gpu.module"]
+    left = [op for home in homes for op in workspace.operations(home)[1:] if not op.name.startswith(("llvm.", "nvvm."))]
+    if left:
+        raise _stuck_error(left, "nvvm", {})
+
+
+def _follow(run: PipelineRun, rules: Sequence[Rule]) -> None:
+    for rule in rules:
+        if run.survey.matching(rule.removes, rule.where):
+            _apply(run, rule)
+
+
+def _settle(run: PipelineRun, level: str, rules: Sequence[Rule]) -> None:
     due = [rule for rule in rules if LEVELS.index(rule.level) <= LEVELS.index(level)]
     left_over: dict[Rule, Counter[str]] = {}
     tried: dict[str, list[str]] = {}
@@ -63,7 +99,8 @@ def lower(run: PipelineRun, level: str, rules: Sequence[Rule]) -> None:
             has_cleaned_up = True
             left_over.clear()
             run.apply(Step("canonicalize"), "folds what the conversions left behind", keep_idle=False)
-    raise _stuck_error(run, _stuck(run.survey, due, level), level, tried)
+    stuck = _stuck(run.survey, due, level)
+    raise _stuck_error([op for op in workspace.operations(run.module)[1:] if op.name in stuck], level, tried)
 
 
 def _next_rule(survey: Survey, rules: Sequence[Rule], left_over: dict[Rule, Counter[str]]) -> Rule | None:
@@ -100,8 +137,7 @@ def _stuck(survey: Survey, rules: Sequence[Rule], level: str) -> Counter[str]:
     return sum((survey.matching(rule.removes, rule.where) for rule in strict), Counter())
 
 
-def _stuck_error(run: PipelineRun, stuck: Counter[str], level: str, tried: dict[str, list[str]]) -> Error:
-    ops = [op for op in workspace.operations(run.module)[1:] if op.name in stuck]
+def _stuck_error(ops: Sequence[Any], level: str, tried: dict[str, list[str]]) -> Error:
     if not ops:
         return Error(f"the passes did not settle in {_MOST_STEPS} steps")
     op = min(ops, key=_innocence(tried))
@@ -109,7 +145,7 @@ def _stuck_error(run: PipelineRun, stuck: Counter[str], level: str, tried: dict[
     attempts = (
         f"tried {', '.join(f'`{name}`' for name in passes)}" if passes else "no pass in the planner's table removes it"
     )
-    others = [f"`{name}`" for name in stuck if name != op.name]
+    others = [f"`{name}`" for name in dict.fromkeys(other.name for other in ops) if name != op.name]
     notes = [Note(attempts), *([Note(f"also left: {', '.join(others[:6])}")] if others else [])]
     types = ", ".join(dict.fromkeys(f"`{value.type}`" for value in [*op.operands, *op.results]))
     return Error(

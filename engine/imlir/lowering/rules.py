@@ -8,7 +8,8 @@ from pathlib import Path
 
 from imlir.errors import Error, did_you_mean
 
-LEVELS = ("linalg", "memref", "loops", "cf", "llvm")
+LEVELS = ("linalg", "memref", "loops", "cf", "llvm", "nvvm")
+"""Each follows from the one before, except `nvvm`, which leaves the others after `memref`."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,14 @@ RULES = tuple(
         PATTERNS.get(row.get("where"), row.get("where")),
     )
     for level in LEVELS
-    for row in _TABLE[level]
+    for row in _TABLE.get(level, ())
 )
+ROUTES = {
+    name: tuple(
+        Rule(row["pass"], tuple(row["needs"]), "nvvm", row["why"], (), PATTERNS.get(row.get("where"))) for row in rows
+    )
+    for name, rows in tomllib.loads((Path(__file__).parent / "gpu" / "routes.toml").read_text(encoding="utf-8")).items()
+}
 
 
 def rule_named(name: str) -> Rule:

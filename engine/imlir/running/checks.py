@@ -5,6 +5,7 @@ Upstream's `generate-runtime-verification` gives neither number, and aborts the 
 
 from __future__ import annotations
 
+import ctypes
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,21 +14,42 @@ from typing import Any
 
 from imlir.bindings import ir, linalg
 from imlir.building.inference.query import DYNAMIC, numbers_in
-from imlir.errors import Error, Span
+from imlir.errors import Error, Note, Span
 from imlir.lowering import editing
 from imlir.lowering.editing import Inserter
+from imlir.lowering.gpu import emulation
+from imlir.lowering.gpu.building import ancestors, is_within, known
 from imlir.worker import workspace
 
-_CHECK = "imlir.check"
+CHECK = "imlir.check"
 _HELPER = f"""
 llvm.func @imlir_fail(i64, i64, i64) attributes {{passthrough = ["noreturn", "cold"]}}
-func.func private @{_CHECK}(%holds: i1, %check: i64, %first: index, %second: index) {{
+func.func private @{CHECK}(%holds: i1, %check: i64, %first: index, %second: index) {{
   cf.cond_br %holds, ^holds, ^fails
 ^fails:
   %0 = arith.index_cast %first : index to i64
   %1 = arith.index_cast %second : index to i64
   llvm.call @imlir_fail(%check, %0, %1) : (i64, i64, i64) -> ()
   llvm.unreachable
+^holds:
+  return
+}}"""
+# A check can report only two numbers, so this one reports where to find its own, beside the thread's place.
+_IN_THREAD = "imlir.check_in_thread"
+_THREAD_HELPER = f"""
+memref.global "private" {emulation.PLACE} : {emulation.PLACE_TYPE}
+func.func private @{CHECK}(i1, i64, index, index)
+func.func private @{_IN_THREAD}(%holds: i1, %check: i64, %first: index, %second: index) {{
+  cf.cond_br %holds, ^holds, ^fails
+^fails:
+  %place = memref.get_global {emulation.PLACE} : {emulation.PLACE_TYPE}
+  %12 = arith.constant 12 : index
+  %13 = arith.constant 13 : index
+  memref.store %first, %place[%12] : {emulation.PLACE_TYPE}
+  memref.store %second, %place[%13] : {emulation.PLACE_TYPE}
+  %address = memref.extract_aligned_pointer_as_index %place : {emulation.PLACE_TYPE} -> index
+  call @{CHECK}(%holds, %check, %address, %address) : (i1, i64, index, index) -> ()
+  return
 ^holds:
   return
 }}"""
@@ -45,6 +67,13 @@ class Check:
         return Error(self.message.format(first, second), self.span)
 
 
+class _ThreadCheck(Check):
+    def error(self, first: int, second: int) -> Error:
+        place = tuple((ctypes.c_int64 * 14).from_address(first))
+        note = Note(f"in block {place[3:6]}, thread {place[:3]} of an emulated GPU")
+        return Error(self.message.format(*place[12:]), self.span, notes=[note])
+
+
 class Instrumenter:
     def __init__(self) -> None:
         self.checks: list[Check] = []
@@ -52,6 +81,14 @@ class Instrumenter:
     def guard_shapes(self, module: Any) -> None:
         """For IR on tensors, before fusion drops the operands whose sizes may disagree."""
         self._add(module, {_STRUCTURED: _linalg_shapes})
+
+    def guard_launches(self, module: Any) -> None:
+        """The sizes that the host of a GPU can compare. Its launch plan makes the checks, so the helper has no body."""
+        editing.append_text(module, f"func.func private @{CHECK}(i1, i64, index, index)")
+        on_device = ("gpu.launch", "gpu.module", "scf.forall", "scf.parallel", "affine.parallel")
+        self._add(
+            module, {_STRUCTURED: _linalg_shapes, r"memref\.copy": _same_sizes}, lambda op: is_within(op, on_device)
+        )
 
     def guard_accesses(self, module: Any) -> None:
         """For IR on buffers, in which linalg ops still stand."""
@@ -61,35 +98,43 @@ class Instrumenter:
         """After async has been lowered, which gives an assertion in a task a meaning of its own."""
         self._add(module, {r"cf\.assert": _assertion})
 
-    def _add(self, module: Any, table: Mapping[str, Callable[[_Site], None]]) -> None:
+    def _add(
+        self, module: Any, table: Mapping[str, Callable[[_Site], None]], skips: Callable[[Any], bool] = lambda op: False
+    ) -> None:
         by_name: dict[str, Callable[[_Site], None] | None] = {}
         count = len(self.checks)
+        emulates = emulation.PLACE[1:] in ir.SymbolTable(module.operation)
         for op in workspace.operations(module):
             name = op.name
             if name not in by_name:
                 by_name[name] = next((add for pattern, add in table.items() if re.fullmatch(pattern, name)), None)
-            if add := by_name[name]:
-                add(_Site(op, self.checks))
+            if (add := by_name[name]) and not skips(op):
+                holders = list(ancestors(op)) if emulates else []
+                if not any(str(workspace.symbol_name(outer)).startswith(emulation.PREFIX) for outer in holders):
+                    add(_Site(op, self.checks, any(emulation.ON_DEVICE in outer.attributes for outer in holders)))
         if count == 0 and self.checks:
             editing.append_text(module, _HELPER)
+        if emulates and len(self.checks) > count:
+            editing.append_text(module, _THREAD_HELPER)
 
 
 class _Site(Inserter):
-    def __init__(self, op: Any, checks: list[Check]) -> None:
+    def __init__(self, op: Any, checks: list[Check], is_in_thread: bool) -> None:
         super().__init__(op)
+        self._kind, self._helper = (_ThreadCheck, _IN_THREAD) if is_in_thread else (Check, CHECK)
         self.subject = op
         self._checks = checks
 
     def require(self, holds: Any, message: str, *numbers: Any) -> None:
-        self._checks.append(Check(message, workspace.span_of(self.subject.location)))
+        self._checks.append(self._kind(message, workspace.span_of(self.subject.location)))
         shown = [self.index(number) for number in (*numbers, 0, 0)[:2]]
-        self.call(_CHECK, [holds, self.constant(len(self._checks) - 1, "i64"), *shown])
+        self.call(self._helper, [holds, self.constant(len(self._checks) - 1, "i64"), *shown])
 
     def compare(self, predicate: str, left: Any, right: Any, message: str) -> None:
         """For indices, each an `int` where it is known."""
         if isinstance(left, int) and isinstance(right, int):
-            known = {"eq": left == right, "sle": left <= right, "ult": 0 <= left < right, "ule": 0 <= left <= right}
-            if known[predicate]:
+            verdicts = {"eq": left == right, "sle": left <= right, "ult": 0 <= left < right, "ule": 0 <= left <= right}
+            if verdicts[predicate]:
                 return
         self.require(self.holds(predicate, self.index(left), self.index(right)), message, left, right)
 
@@ -111,18 +156,9 @@ class _Site(Inserter):
         return self.value(f"arith.{name}", [self.index(left), self.index(right)], "index")
 
 
-def _known(value: Any) -> Any:
-    """The number that a constant holds, or else the value."""
-    if isinstance(value, ir.OpResult) and value.owner.operation.name == "arith.constant":
-        attribute = value.owner.operation.attributes["value"]
-        if isinstance(attribute, ir.IntegerAttr):
-            return attribute.value
-    return value
-
-
 def _buffer_and_indices(op: Any) -> tuple[Any, Sequence[Any]]:
     operands = list(op.operands)
-    at = next(at for at, value in enumerate(operands) if isinstance(value.type, ir.MemRefType))
+    at = int(op.name.endswith((".store", ".atomic_rmw")))
     return operands[at], operands[at + 1 : at + 1 + operands[at].type.rank]
 
 
@@ -134,7 +170,7 @@ def _bounds_message(op: Any, axis: int) -> str:
 def _access(site: _Site) -> None:
     buffer, indices = _buffer_and_indices(site.subject)
     for axis, index in enumerate(indices):
-        site.compare("ult", _known(index), site.size(buffer, axis), _bounds_message(site.subject, axis))
+        site.compare("ult", known(index), site.size(buffer, axis), _bounds_message(site.subject, axis))
 
 
 def _subview(site: _Site) -> None:
@@ -142,7 +178,7 @@ def _subview(site: _Site) -> None:
     source, *dynamic = op.operands
     remaining = iter(dynamic)
     offsets, sizes, steps = (
-        [_known(next(remaining)) if number == DYNAMIC else number for number in op.attributes[f"static_{name}"]]
+        [known(next(remaining)) if number == DYNAMIC else number for number in op.attributes[f"static_{name}"]]
         for name in ("offsets", "sizes", "strides")
     )
     for axis, (offset, size, step) in enumerate(zip(offsets, sizes, steps, strict=True)):
@@ -212,7 +248,7 @@ def _linalg_shapes(site: _Site) -> None:
 
 def _division(site: _Site) -> None:
     dividend, divisor = site.subject.operands
-    if isinstance(known := _known(divisor), int) and known not in (0, -1):
+    if isinstance(number := known(divisor), int) and number not in (0, -1):
         return
     site.require(
         _everywhere(site, site.holds("ne", divisor, site.constant(0, divisor.type))), "integer division by zero"
@@ -234,7 +270,8 @@ def _everywhere(site: _Site, flags: Any) -> Any:
 
 def _assertion(site: _Site) -> None:
     message = site.subject.attributes["msg"].value_bytes.decode(errors="replace")
-    site.require(site.subject.operands[0], "assertion failed: " + message.replace("{", "{{").replace("}", "}}"))
+    lead = "" if emulation.VERBATIM in site.subject.attributes else "assertion failed: "
+    site.require(site.subject.operands[0], lead + message.replace("{", "{{").replace("}", "}}"))
     site.subject.erase()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from imlir.errors import Span
+from imlir.errors import Error, Span
 from imlir.lowering.rules import Rule
 
 Outcome = tuple[list[Any], float, float]
@@ -42,3 +42,7 @@ class Compiled(ABC):
     @abstractmethod
     def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:
         """Arguments and results are arrays, addresses or views of the arena. A `shared` result keeps its aliasing."""
+
+
+class DeviceFault(Error):
+    """A GPU serves the process that made it fail no more, so the worker must be replaced."""

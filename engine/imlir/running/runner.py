@@ -17,7 +17,7 @@ from imlir.errors import Error, Span, counted, did_you_mean, pointing_at
 from imlir.lowering.toolbox import Toolbox
 from imlir.running import abi, arrays, executing, xla
 from imlir.running.arrays import Buffer, Pointer, View
-from imlir.running.program import Program
+from imlir.running.program import DeviceFault, Program
 from imlir.settings import BACKENDS, Settings
 from imlir.syntax.generic import op_names
 from imlir.syntax.types import element_of, shaped, signature
@@ -43,7 +43,7 @@ class Callee:
         cls, entry: str, type_: str, span: Span | None, symbols: Sequence[Symbol], text: str = "", description: str = ""
     ) -> Callee:
         """`text` defines the entry, unless it is one of `symbols`."""
-        source = linking.module([*(symbol.text for symbol in symbols), text], {})
+        source = linking.module([*(symbol.text for symbol in symbols), text], {"gpu.container_module": "unit"})
         return cls(
             source, entry, type_, span, {symbol.name: symbol for symbol in symbols}, description or f"`@{entry}`"
         )
@@ -92,9 +92,13 @@ class Runner:
             shared = [keep_buffers and text.startswith("memref<") for text in results]
             sent = [transfer.outgoing(value) for value in arguments]
             call = (key, backend, callee.description, sent, shared)
-            received, (server, *seconds) = self.worker.call(
-                "running", executing.call, *call, services=transfer.services()
-            )
+            try:
+                received, (server, *seconds) = self.worker.call(
+                    "running", executing.call, *call, services=transfer.services()
+                )
+            except DeviceFault:
+                self.worker.stop()
+                raise
         self.last_call = CallRecord(server + detour, *seconds)
         return [transfer.incoming(*item) for item in zip(received, results, shared, strict=True)]
 
@@ -120,8 +124,6 @@ class Runner:
         """Compile if need be. Returns the back end that serves, and the reason if it is another."""
         if backend not in BACKENDS:
             raise Error(f"unknown back end `{backend}`", help=did_you_mean(backend, BACKENDS))
-        if backend == "gpu":
-            raise Error("this version of imlir cannot run on a GPU", help="use the back end `cpu` or `xla`")
         if (key, backend) not in self._routes:
             if len(self._routes) > _REMEMBERED_ROUTES:
                 self._routes.clear()
@@ -131,7 +133,8 @@ class Runner:
     def _compile(self, callee: Callee, key: str, backend: str) -> tuple[str, str]:
         def prepare(where: str) -> None:
             doing = f"compiling {callee.description}"
-            self.worker.call(doing, executing.prepare, key, where, self.program(callee), services=self.toolbox.services)
+            services = _Transfer(self, callee).services()
+            self.worker.call(doing, executing.prepare, key, where, self.program(callee), services=services)
 
         try:
             prepare(backend)
@@ -143,7 +146,11 @@ class Runner:
             except Error:
                 raise refusal from None
             return "xla", f", as MLIR's own lowering gave up: {refusal.diagnostic.message}"
-        return backend, ""
+        return backend, ", emulating a GPU" if backend == "cpu" and _launches_kernels(callee) else ""
+
+
+def _launches_kernels(callee: Callee) -> bool:
+    return isinstance(callee.source, str) and any(name.startswith("gpu.launch") for name in op_names(callee.source))
 
 
 def _is_all_stablehlo(callee: Callee) -> bool:

@@ -1,96 +1,171 @@
-"""In the worker: StableHLO through XLA's CPU back end. JAX is imported on first use, which takes seconds."""
+"""In the worker: the back end `xla`. XLA needs static shapes, so a function is compiled for those of each call."""
 
 from __future__ import annotations
 
 import functools
-import os
 import re
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
+from imlir import bindings
 from imlir.bindings import ir
-from imlir.errors import Error, Note, Span
-from imlir.lowering import editing
-from imlir.running import abi, crossing
-from imlir.running import program as program_module
+from imlir.errors import Error, Span
+from imlir.lowering import editing, passes, pipelines, to_stablehlo
+from imlir.running import abi, crossing, devices
 from imlir.running.arrays import Array
-from imlir.running.program import Outcome, Program
+from imlir.running.program import Compiled, Outcome, Program
 from imlir.syntax.types import shaped
 from imlir.worker import serve, workspace
+from imlir_runner import driver
+from imlir_runner.xla import Executable
 
-_REASON_WIDTH = 400
+Shapes = tuple[tuple[int, ...], ...]
+
+_STABLEHLO_VERSION = "1.12.0"
+"""What programs are written as. Every jaxlib that imlir allows reads it."""
+_CACHED_SHAPES = 64
+_NATIVE = re.compile(r"(stablehlo|chlo|func)\.|builtin\.module|linalg\.yield")
 
 
 def accepts(op_names: Iterable[str]) -> bool:
-    return all(re.match(r"(stablehlo|chlo|func)\.|builtin\.module", name) for name in op_names)
+    return all(_NATIVE.match(name) or name in to_stablehlo.CONVERSIONS for name in op_names)
 
 
-@functools.cache
-def _jax() -> Any:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ["JAX_PLATFORMS"] = "cpu"
-    import jax
-    import jax.extend.backend
-
-    jax.config.update("jax_enable_x64", True)
-    return jax
+def is_stablehlo(program: Program) -> bool:
+    """Whether it has some, and nothing that XLA would refuse."""
+    names = {op.name for op in workspace.operations(workspace.load(program.source))}
+    return accepts(names) and any("hlo." in name for name in names)
 
 
-class Compiled:
-    """The `@main` of a StableHLO module."""
+def compile_program(program: Program) -> Compiled:
+    return OnXla(program, "xla")
+
+
+class OnXla(Compiled):
+    def __init__(self, program: Program, backend: str) -> None:
+        self.served_by = backend
+        self._program = program
+        self._inputs = abi.codecs_of(program.inputs)
+        self._for_shapes = functools.lru_cache(_CACHED_SHAPES)(self._compile)
+        if (shapes := static_shapes(program)) is None:
+            _checked(program)
+        else:
+            self._for_shapes(shapes)
+
+    def _compile(self, shapes: Shapes) -> tuple[Executable, float]:
+        start = time.perf_counter()
+        compiled = executable(specialized(self._program, shapes), self.served_by, self._program.span)
+        return compiled, time.perf_counter() - start
+
+    def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:
+        inputs = crossing.as_arrays(arguments, self._inputs)
+        compiled, self.compile_seconds = self._for_shapes(tuple(array.shape for array in inputs))
+        with devices.reporting(self._program.span):
+            results, kernel_seconds, transfer_seconds = compiled(inputs)
+        return [crossing.exported(result) for result in results], kernel_seconds, transfer_seconds
+
+
+class Offload:
+    """An op that code for the CPU hands to XLA, as the `@main` of a module."""
 
     def __init__(self, text: str, span: Span | None) -> None:
         self._span = span
-        serve.announce("compiling with XLA")
-        backend = _jax().extend.backend.get_backend("cpu")
-        self._device = backend.devices()[0]
-        try:
-            self._executable = backend.compile_and_load(
-                text, [self._device], _jax().extend.backend.get_compile_options(1, 1)
-            )
-        except Exception as error:
-            raise self._refusal("compile", error) from None
+        self._executable = executable(portable(workspace.load(text)), "xla", span)
 
     def __call__(self, *arguments: Array) -> list[Array]:
-        try:
-            results = self._executable.execute([_jax().device_put(np.array(a), self._device) for a in arguments])
-            return [np.asarray(result) for result in results]
-        except RuntimeError as error:
-            raise self._refusal("run", error) from None
-
-    def _refusal(self, verb: str, error: Exception) -> Error:
-        return Error(f"XLA cannot {verb} this", self._span, notes=[Note(str(error).strip()[:_REASON_WIDTH])])
+        with devices.reporting(self._span):
+            return self._executable(arguments)[0]
 
 
-def compile_program(program: Program) -> program_module.Compiled:
-    module = workspace.load(program.source)
-    for op in workspace.operations(module):
-        if not accepts([op.name]):
-            raise Error(f"XLA runs StableHLO and CHLO, and `{op.name}` is neither", workspace.span_of(op.location))
-    for type_ in (*program.inputs, *program.results):
-        if not (
-            (parts := shaped(type_)) and parts.kind == "tensor" and parts.shape is not None and None not in parts.shape
-        ):
-            raise Error(f"XLA takes and gives tensors of static shape, and `{type_}` is not one", program.span)
+def executable(code: bytes, backend: str, span: Span | None) -> Executable:
+    if backend == "gpu" and not devices.has_cuda_plugin():
+        raise Error("StableHLO runs on a GPU through XLA's CUDA plugin, which is not installed", help=driver.INSTALL)
+    serve.announce("compiling with XLA")
+    devices.configure_jax()
+    with devices.reporting(span):
+        return Executable(code, "cuda" if backend == "gpu" else "cpu")
+
+
+def static_shapes(program: Program) -> Shapes | None:
+    """Those of the arguments, if their types say them."""
+    shapes: list[Any] = [parts.shape if (parts := shaped(text)) else () for text in program.inputs]
+    return None if any(shape is None or None in shape for shape in shapes) else tuple(shapes)
+
+
+def specialized(program: Program, shapes: Shapes) -> bytes:
+    """The program in StableHLO and CHLO, with static shapes, and with its entry as `@main`."""
+    module = _checked(program)
     functions = editing.top_level(module, "func.func")
+    for name, op in functions.items():
+        op.attributes["sym_visibility"] = ir.StringAttr.get("public" if name == program.entry else "private")
     if program.entry != "main" and "main" in functions:
         editing.rename(module, functions["main"], editing.unused_name(module, "main"))
     editing.rename(module, functions[program.entry], "main")
-    functions[program.entry].attributes["sym_visibility"] = ir.StringAttr.get("public")
-    return _OnXla(Compiled(str(module), program.span), program)
+    if not _is_ready(module):
+        _run(module, "inline{default-pipeline=cse}, symbol-dce")
+        to_stablehlo.convert(module, shapes)
+    if not _is_ready(module):
+        _run(module, "stablehlo-refine-shapes, stablehlo-canonicalize-dynamism, stablehlo-refine-shapes")
+    for op in workspace.operations(module):
+        for type_ in op.results.types:
+            if isinstance(type_, ir.ShapedType) and not type_.has_static_shape:
+                message = f"XLA needs static shapes, and that of this `{op.name}` does not follow from the arguments'"
+                raise Error(message, workspace.span_of(op.location))
+    return portable(module)
 
 
-class _OnXla(program_module.Compiled):
-    served_by = "xla"
+def portable(module: Any) -> bytes:
+    """StableHLO's versioned bytecode, which other releases of XLA read."""
+    try:
+        return bindings._stablehlo().serialize_portable_artifact(module, _STABLEHLO_VERSION, True)
+    except ValueError:
+        raise Error(f"this needs a newer StableHLO than {_STABLEHLO_VERSION}") from None
 
-    def __init__(self, executable: Compiled, program: Program) -> None:
-        self._executable, self._codecs = executable, abi.codecs_of(program.inputs)
 
-    def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:
-        start = time.perf_counter()
-        results = self._executable(*crossing.as_arrays(arguments, self._codecs))
-        seconds = time.perf_counter() - start
-        return [crossing.exported(result) for result in results], seconds, 0.0
+def _checked(program: Program) -> Any:
+    module = workspace.load(program.source)
+    fix = "it takes StableHLO, CHLO, and elementwise ops and matmuls on tensors; `cpu` takes the rest"
+    for op in workspace.operations(module):
+        if not accepts([op.name]):
+            raise Error(f"XLA cannot run `{op.name}`", workspace.span_of(op.location), help=fix)
+        for type_ in (
+            [value.type for value in (*op.operands, *op.results)] if op.name in to_stablehlo.CONVERSIONS else ()
+        ):
+            if isinstance(type_, ir.VectorType | ir.MemRefType):
+                raise Error(f"XLA cannot run `{op.name}` on `{type_}`", workspace.span_of(op.location), help=fix)
+        if op.name == "func.func" and not len(op.regions[0].blocks):
+            raise Error(
+                f"XLA cannot call `@{workspace.symbol_name(op)}`, which has no body", workspace.span_of(op.location)
+            )
+    for text in (*program.inputs, *program.results):
+        if (parts := shaped(text)) and (parts.kind != "tensor" or parts.extras):
+            raise Error(f"XLA takes and gives dense tensors and scalars, and `{text}` is neither", program.span)
+    return module
+
+
+def _is_ready(module: Any) -> bool:
+    for op in workspace.operations(module):
+        values = [*op.results, *(a for region in op.regions for block in region.blocks for a in block.arguments)]
+        if not _NATIVE.match(op.name) or not all(map(_is_static, values)):
+            return False
+    return True
+
+
+def _is_static(value: Any) -> bool:
+    if isinstance(value.type, ir.ShapedType):
+        return value.type.has_static_shape and not isinstance(value.type.element_type, ir.IndexType)
+    return str(value.type).startswith(("tuple<", "!"))
+
+
+def _run(module: Any, pipeline: str) -> None:
+    for step in pipelines.parse(pipeline):
+        passes.run(module, step)
+
+
+def optimized_hlo(program: Program) -> str:
+    shapes = static_shapes(program)
+    if shapes is None:
+        message = f"XLA compiles for static shapes, and `@{program.entry}` has an argument without one"
+        raise Error(message, program.span, help="emit a function that calls it with static shapes")
+    return executable(specialized(program, shapes), "xla", program.span).hlo

@@ -1,0 +1,81 @@
+"""In the worker: which back ends can be used here, and the runner's errors as imlir's."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import metadata
+
+import imlir_runner
+from imlir.errors import Error, Note, Span
+from imlir.running.program import DeviceFault
+from imlir_runner import driver
+from imlir_runner.errors import Fault
+
+_PLUGIN_GROUP = "jax_plugins"
+
+
+@dataclass(frozen=True)
+class Device:
+    """A back end, and what it would run on."""
+
+    backend: str
+    is_usable: bool
+    description: str
+    """What it is, or why it cannot be used."""
+    help: str = ""
+    """What to install."""
+
+
+@contextmanager
+def reporting(span: Span | None = None) -> Iterator[None]:
+    try:
+        yield
+    except imlir_runner.Error as error:
+        place = Span(*error.place) if error.place else span
+        notes = [Note(error.detail)] if error.detail else []
+        if isinstance(error, Fault):
+            notes.append(Note("your definitions and values are intact"))
+            fix = "run it on `cpu`, where accesses are checked"
+            raise DeviceFault(error.message, place, notes=notes, help=fix) from None
+        raise Error(error.message, place, notes=notes, help=error.help or None) from None
+
+
+def require_gpu() -> driver.Device:
+    try:
+        return driver.device()
+    except imlir_runner.Error as error:
+        fix = f"{error.help}, or run on `cpu`, which emulates GPU programs"
+        raise Error(f"there is no GPU to run on: {error.message}", help=fix) from None
+
+
+def configure_jax() -> None:
+    """Before it is imported. Left to itself, it would probe for devices and warn, and take most of a GPU's memory."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ["JAX_PLATFORMS"] = "cuda,cpu" if has_cuda_plugin() and _gpu().is_usable else "cpu"
+
+
+def has_cuda_plugin() -> bool:
+    return any("cuda" in entry.name for entry in metadata.entry_points(group=_PLUGIN_GROUP))
+
+
+def survey() -> list[Device]:
+    return [
+        Device("cpu", True, f"{platform.machine()}, through LLVM; it emulates GPU programs"),
+        Device("xla", True, f"{platform.machine()}, through jaxlib {metadata.version('jaxlib')}"),
+        _gpu(),
+    ]
+
+
+def _gpu() -> Device:
+    try:
+        name = driver.device().name
+    except imlir_runner.Error as error:
+        return Device("gpu", False, error.message, error.help)
+    if has_cuda_plugin():
+        return Device("gpu", True, name)
+    return Device("gpu", True, f"{name}, but not for StableHLO: XLA's CUDA plugin is not installed", driver.INSTALL)

@@ -1,0 +1,85 @@
+"""PTX with its launch plan, on the GPU: copy the arguments there, follow the plan, and copy the results back."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from imlir_runner import driver, formats, plans
+from imlir_runner.buffers import Array, Buffer
+from imlir_runner.formats import Bundle, Port
+
+
+class Kernels:
+    def __init__(self, bundle: Bundle, serve_on_host: plans.Host | None = None) -> None:
+        self.plan = json.loads(bundle.files[formats.PLAN])
+        self.variables = {
+            name: np.frombuffer(bundle.files[entry["file"]], np.uint8).copy()
+            for name, entry in self.plan["globals"].items()
+            if not entry["constant"]
+        }
+        """The bytes of each mutable global, between calls."""
+        self.new_array: Callable[[tuple[int, ...], np.dtype[Any]], Array] = np.empty
+        """Makes the array for a result."""
+        self._bundle = bundle
+        self._device = device = driver.device()
+        device.enter()
+        kernels = (
+            device.load(bundle.files[formats.PTX].decode(), self.plan["kernels"], self) if self.plan["kernels"] else {}
+        )
+        self._globals = {}
+        for name, entry in self.plan["globals"].items():
+            self._globals[name] = Buffer.new(device, entry["width"], entry["shape"])
+            self._globals[name].restore(device, np.frombuffer(bundle.files[entry["file"]], np.uint8))
+        self._follower = plans.Follower(device, kernels, self._globals, serve_on_host)
+
+    def __call__(self, arguments: Sequence[Array]) -> tuple[list[Array], float, float]:
+        """The results, the kernels' seconds and the copies' seconds. A memref argument is changed in place."""
+        device = self._device
+        device.enter()
+        start = time.perf_counter()
+        values, memrefs = self._uploaded(arguments)
+        for name, raw in self.variables.items():
+            self._globals[name].restore(device, raw)
+        # A copy from pageable memory returns before it has arrived.
+        device.synchronize()
+        upload_seconds = time.perf_counter() - start
+        returned = self._follower.run(self.plan["blocks"], values)
+        device.synchronize()
+        start = time.perf_counter()
+        results = [self._downloaded(*pair) for pair in zip(returned, self._bundle.results, strict=True)]
+        for array, buffer in memrefs:
+            buffer.read(device, array)
+        for name, raw in self.variables.items():
+            raw[...] = self._globals[name].mirror(device)[0]
+        download_seconds = time.perf_counter() - start
+        return results, device.leave(), upload_seconds + download_seconds
+
+    def _uploaded(self, arguments: Sequence[Array]) -> tuple[list[Any], list[tuple[Array, Buffer]]]:
+        values: list[Any] = []
+        memrefs: dict[object, tuple[Array, Buffer]] = {}
+        for array, port in zip(arguments, self._bundle.inputs, strict=True):
+            # The same array twice is one buffer, as it would be if nothing were copied.
+            key = (array.ctypes.data, array.shape, array.strides, tuple(port.strides), port.offset)
+            if port.kind == "scalar":
+                values.append(int.from_bytes(array.tobytes(), "little", signed=True))
+            elif port.kind == "memref" and key in memrefs:
+                values.append(memrefs[key][1])
+            else:
+                values.append(Buffer.new(self._device, array.itemsize, array.shape, port.strides, port.offset))
+                values[-1].write(self._device, array)
+                if port.kind == "memref":
+                    memrefs[key] = array, values[-1]
+        return values, list(memrefs.values())
+
+    def _downloaded(self, value: Any, port: Port) -> Array:
+        dtype = formats.dtype_named(port.dtype)
+        if not isinstance(value, Buffer):
+            return np.frombuffer(plans.bytes_of(value, dtype.itemsize), dtype).reshape(port.shape).copy()  # type: ignore[arg-type]
+        array = self.new_array(value.shape, dtype)
+        value.read(self._device, array)
+        return array

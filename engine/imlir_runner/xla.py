@@ -1,0 +1,71 @@
+"""StableHLO through XLA. JAX is imported on first use, which takes seconds."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from imlir_runner import driver
+from imlir_runner.buffers import Array
+from imlir_runner.errors import Error, Fault
+
+_REASON_WIDTH = 400
+
+
+def client(platform: str) -> Any:
+    """For `cpu` or `cuda`."""
+    import jax.extend.backend
+
+    try:
+        return jax.extend.backend.get_backend(platform)
+    except RuntimeError as error:
+        fix = driver.INSTALL if platform == "cuda" else ""
+        raise Error(f"JAX cannot start XLA for {platform}", detail=_reason(error), help=fix) from None
+
+
+class Executable:
+    """The `@main` of a module whose shapes are static."""
+
+    def __init__(self, program: bytes, platform: str) -> None:
+        import jax.extend.backend
+
+        self._jax = jax
+        backend = client(platform)
+        self._device = backend.local_devices()[0]
+        if b"lapack_" in program:
+            # JAX lowers its linear algebra for the CPU to such calls, and registers them only as it does so.
+            jax.jit(jax.lax.linalg.cholesky).trace(np.eye(1, dtype=np.float32)).lower(lowering_platforms=("cpu",))
+        try:
+            options = jax.extend.backend.get_compile_options(1, 1)
+            self._executable = backend.compile_and_load(program, [self._device], options)
+        except Exception as error:
+            raise Error("XLA cannot compile this", detail=_reason(error)) from None
+
+    @property
+    def hlo(self) -> str:
+        """As XLA has optimised it."""
+        return str(self._executable.hlo_modules()[0].to_string())
+
+    def __call__(self, arguments: Sequence[Array]) -> tuple[list[Array], float, float]:
+        """The results, which are read-only; the seconds of computing; and the seconds of copying."""
+        jax, clock = self._jax, time.perf_counter
+        try:
+            # Without this, JAX narrows 64-bit arrays.
+            with jax.enable_x64(True):
+                start = clock()
+                inputs = jax.block_until_ready([jax.device_put(array, self._device) for array in arguments])
+                uploaded = clock()
+                outputs = jax.block_until_ready(self._executable.execute(inputs))
+                computed = clock()
+                results = [np.asarray(output) for output in outputs]
+        except (RuntimeError, ValueError) as error:
+            kind = Fault if "CUDA_ERROR" in str(error) else Error
+            raise kind("XLA cannot run this", detail=_reason(error)) from None
+        return results, computed - uploaded, uploaded - start + clock() - computed
+
+
+def _reason(error: Exception) -> str:
+    return str(error).strip()[:_REASON_WIDTH]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from imlir.building import aliases
-from imlir.building.parsing import Text
+from imlir.building.places import Text
 from imlir.core import Core
 from imlir.errors import Crash, Error, Span, did_you_mean
 from imlir.syntax.cell import SEPARATOR

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -77,6 +80,14 @@ class Function:
     def __call__(self, *arguments: object, backend: str | None = None) -> Any:
         """NumPy in and out: a tuple for several results, `None` for none."""
         return one_or_tuple(self._core.call(self._core.callee(self._reference), arguments, backend))
+
+    def export(
+        self, path: str | os.PathLike[str], *, backend: str = "gpu", example: Sequence[object] | None = None
+    ) -> None:
+        """Write a bundle, which runs without MLIR. It keeps the `example` arguments, and the CPU's results."""
+        from imlir import bundling
+
+        bundling.export(self._core, self._core.callee(self._reference), Path(path).expanduser(), example, backend)
 
     def _as_mlir(self) -> str:
         return self._reference

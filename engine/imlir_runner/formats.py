@@ -104,7 +104,7 @@ def read(path: Path) -> Bundle:
                 raise ValueError(f"its format is `{manifest['format']}`")
             if manifest["version"] != VERSION:
                 raise Error(
-                    f"`{path}` has version {manifest['version']} of the format, and this runner reads version {VERSION}",
+                    f"`{path}` has version {manifest['version']} of the format, and this runner reads {VERSION}",
                     help="use the runner of the imlir that wrote it",
                 )
             return _unpacked(manifest, archive)

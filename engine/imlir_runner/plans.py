@@ -137,7 +137,7 @@ class Follower:
         if not is_legal or math.prod(sizes[3:]) > MOST_THREADS or shared < 0:
             raise Error(
                 f"a GPU cannot launch {sizes[:3]} blocks of {sizes[3:]} threads",
-                detail=f"the limits are {LAUNCH_LIMITS[:3]} and {LAUNCH_LIMITS[3:]}, and {MOST_THREADS} threads a block",
+                detail=f"the limits are {LAUNCH_LIMITS[:3]} and {LAUNCH_LIMITS[3:]}, {MOST_THREADS} threads in all",
             )
         values: list[bytes] = []
         for value, width in zip(arguments, step["widths"], strict=True):

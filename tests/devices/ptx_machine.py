@@ -70,7 +70,9 @@ def encode(number, type_):
 
 def declared(text):
     """The name and the bytes of a variable or a parameter."""
-    type_, name, count = re.search(r"\.[bsuf](\d+)\s+(?:\.ptr (?:\.\w+ )?\.align \d+ )?([\w$]+)(?:\[(\d*)\])?", text).groups()
+    type_, name, count = re.search(
+        r"\.[bsuf](\d+)\s+(?:\.ptr (?:\.\w+ )?\.align \d+ )?([\w$]+)(?:\[(\d*)\])?", text
+    ).groups()
     return name, int(type_) // 8 * (1 if count is None else int(count or 0))
 
 
@@ -112,7 +114,9 @@ class Module:
     def __init__(self, text, memory):
         self.memory, self.functions, self.symbols, self.dynamic = memory, {}, {}, []
         text = re.sub(r"//.*|\.pragma .*", "", text)
-        for line, contents in re.findall(r"(?m)^\s*((?:\.\w+ )*\.(?:global|shared|const) [^=;]*)(?:= \{(.*)\})?;", text):
+        for line, contents in re.findall(
+            r"(?m)^\s*((?:\.\w+ )*\.(?:global|shared|const) [^=;]*)(?:= \{(.*)\})?;", text
+        ):
             name, size = declared(line)
             self.symbols[name] = memory.allocate(size)
             self.dynamic += [name] * (".extern" in line)
@@ -271,7 +275,9 @@ class Thread:
 
     def do_st(self, name, words, types, address, source):
         size = bits(types[0]) // 8
-        data = [(self.raw(part) % (1 << 8 * size)).to_bytes(size, "little") for part in re.findall(r"[^\s,{}]+", source)]
+        data = [
+            (self.raw(part) % (1 << 8 * size)).to_bytes(size, "little") for part in re.findall(r"[^\s,{}]+", source)
+        ]
         self.memory.write(self.raw(address), b"".join(data))
 
     def do_atom(self, name, words, types, target, address, *operands):
@@ -291,6 +297,8 @@ class Thread:
         assert operands[1] == "vprintf", operands
         text, packed = (struct.unpack("Q", self.memory.read(self.raw(operand), 8))[0] for operand in operands[2:])
         pattern = self.memory.allocations[text // SPACING].partition(b"\0")[0].decode()
-        layout = "".join("d" if kind in "feg" else "q" if long else "i" for long, kind in re.findall(r"%[\d.]*(l*)(\w)", pattern))
+        layout = "".join(
+            "d" if kind in "feg" else "q" if long else "i" for long, kind in re.findall(r"%[\d.]*(l*)(\w)", pattern)
+        )
         values = struct.unpack(layout, self.memory.read(packed, struct.calcsize(layout))) if layout else ()
         print(re.sub(r"(%[\d.]*)l+", r"\1", pattern) % values, end="", flush=True)

@@ -8,7 +8,7 @@ from imlir.commands.table import SYMBOL, Request, command
 from imlir.settings import BACKENDS
 from imlir.syntax.types import signature
 from imlir.views import contents, view
-from imlir.views.view import FAINT, View
+from imlir.views.view import ADDED, FAINT, STRONG, View
 
 
 @command("Run", ":run @f(ARGS) [on BACKEND]", "compile and call a function", f"<target> on {' '.join(BACKENDS)}")
@@ -18,7 +18,7 @@ def _run(request: Request) -> View:
     callee = core.callee(name)
     results = core.call(callee, request.evaluate(f"[{arguments or ''}\n]"), backend)
     lines = [
-        View.of(view.code(type_), contents.assigned(np.asarray(result), type_, len(type_)))
+        contents.holding(view.code(type_), np.asarray(result), type_)
         for result, type_ in zip(results, signature(callee.type)[1], strict=True)
     ]
     assert core.runner.last_call
@@ -26,3 +26,14 @@ def _run(request: Request) -> View:
     return View.lines(
         [*lines, View() if served_by == (backend or core.settings.backend) else View.of((FAINT, f"ran on {served_by}"))]
     )
+
+
+@command("Run", ":devices", "list the back ends, and say what is missing from any that cannot be used")
+def _devices(request: Request) -> View:
+    request.match("")
+    rows: list[list[View | str]] = []
+    for device in request.session._core.runner.devices():
+        state = (ADDED, "usable") if device.is_usable else (FAINT, "not usable")
+        rows.append([View.of((STRONG, device.backend)), View.of(state), device.description])
+        rows += [["", "", View.of((FAINT, f"help: {device.help}"))]] if device.help else []
+    return view.table(rows)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from imlir.errors import Error, Note
+from imlir.errors import Error, Lack, Note
 from imlir.lowering import pipelines
 from imlir.lowering.pipeline_run import PipelineRun
 from imlir.lowering.pipelines import Step
@@ -118,6 +118,8 @@ def _apply(run: PipelineRun, rule: Rule) -> None:
     try:
         for step in pipelines.parse(rule.pipeline):
             run.apply(step, rule.why, keep_idle=False)
+    except Lack:
+        return
     except Error as error:
         said = error.diagnostic
         for pattern, (meaning, fix) in _BUFFERIZATION_ADVICE.items() if "bufferiz" in rule.name else ():

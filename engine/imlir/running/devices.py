@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import metadata
 
 import imlir_runner
 from imlir.errors import Error, Note, Span
@@ -59,14 +58,20 @@ def configure_jax() -> None:
     os.environ["JAX_PLATFORMS"] = "cuda,cpu" if has_cuda_plugin() and _gpu().is_usable else "cpu"
 
 
+@functools.cache
 def has_cuda_plugin() -> bool:
+    from importlib import metadata
+
     return any("cuda" in entry.name for entry in metadata.entry_points(group=_PLUGIN_GROUP))
 
 
 def survey() -> list[Device]:
+    from jaxlib import version
+
+    machine = os.uname().machine
     return [
-        Device("cpu", True, f"{platform.machine()}, through LLVM; it emulates GPU programs"),
-        Device("xla", True, f"{platform.machine()}, through jaxlib {metadata.version('jaxlib')}"),
+        Device("cpu", True, f"{machine}, through LLVM; it emulates GPU programs"),
+        Device("xla", True, f"{machine}, through jaxlib {version.__version__}"),
         _gpu(),
     ]
 

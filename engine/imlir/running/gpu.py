@@ -32,7 +32,7 @@ def compile_program(program: Program) -> Compiled:
     return xla.OnXla(program, "gpu") if xla.is_stablehlo(program) else _OnGpu(program)
 
 
-def lowered(program: Program, keeps_all: bool = False) -> tuple[Any, Instrumenter]:
+def lowered(program: Program, keeps_all: bool) -> tuple[Any, Instrumenter]:
     """The module at the level `nvvm`. Unless it `keeps_all`, only what the entry needs is left."""
     run = PipelineRun(workspace.load(program.source), program.python_passes)
     rules = program.rules + RULES
@@ -48,9 +48,16 @@ def lowered(program: Program, keeps_all: bool = False) -> tuple[Any, Instrumente
     return run.module, instrumenter
 
 
+def ptx_of(program: Program, keeps_all: bool) -> str:
+    module, _ = lowered(program, keeps_all)
+    if not ptx.kernel_names(module):
+        raise Error("there is no kernel to emit: this computes nothing on a GPU", program.span)
+    return ptx.of_module(module)
+
+
 def bundle_of(program: Program) -> Bundle:
     inputs, results = ([port_of(text) for text in types] for types in (program.inputs, program.results))
-    module, instrumenter = lowered(program)
+    module, instrumenter = lowered(program, keeps_all=False)
     entry = editing.top_level(module, "func.func").get(program.entry)
     if entry is None:
         raise Error(f"`@{program.entry}` is not a `func.func`, and only one of those can launch kernels", program.span)

@@ -89,7 +89,7 @@ def _for_target(part: Any, machine: Any) -> Any:
 
 def _translated(home: Any, context: Any) -> Any:
     try:
-        text = bindings.load("_mlir_libs._mlirDialectsLLVM").translate_module_to_llvmir(home)
+        text = bindings.llvm.translate_module_to_llvmir(home)
         return _llvm().parse_assembly(_in_older_syntax(text), context)
     except ir.MLIRError as error:
         said = workspace.diagnostic_of(error)

@@ -11,18 +11,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imlir import bindings
 from imlir.building import linking
 from imlir.building.definitions import Symbol
 from imlir.errors import Error, Span, counted, did_you_mean, pointing_at
 from imlir.lowering.toolbox import Toolbox
-from imlir.running import abi, arrays, executing, xla
+from imlir.running import abi, arrays, devices, executing, xla
 from imlir.running.arrays import Buffer, Pointer, View
+from imlir.running.devices import Device
 from imlir.running.program import DeviceFault, Program
 from imlir.settings import BACKENDS, Settings
 from imlir.syntax.generic import op_names
 from imlir.syntax.types import element_of, shaped, signature
 from imlir.worker.arena import Block
-from imlir.worker.process import Worker
+from imlir.worker.process import Services, Worker
 
 _REMEMBERED_ROUTES = 4096
 
@@ -115,10 +117,17 @@ class Runner:
             tuple((symbol.name, str(symbol.type)) for symbol in declared),
             tuple(self.libraries),
             self.settings.checks,
-            self.settings.fast,
+            self.settings.fast and bindings.are_default(),
             self.toolbox.own_rules,
             frozenset(self.toolbox.passes),
         )
+
+    def devices(self) -> list[Device]:
+        return self.worker.call("looking for a GPU", devices.survey)
+
+    def services(self, callee: Callee) -> Services:
+        """What compiling `callee` may ask of the session."""
+        return _Transfer(self, callee).services()
 
     def _route(self, callee: Callee, key: str, backend: str) -> tuple[str, str]:
         """Compile if need be. Returns the back end that serves, and the reason if it is another."""
@@ -133,8 +142,7 @@ class Runner:
     def _compile(self, callee: Callee, key: str, backend: str) -> tuple[str, str]:
         def prepare(where: str) -> None:
             doing = f"compiling {callee.description}"
-            services = _Transfer(self, callee).services()
-            self.worker.call(doing, executing.prepare, key, where, self.program(callee), services=services)
+            self.worker.call(doing, executing.prepare, key, where, self.program(callee), services=self.services(callee))
 
         try:
             prepare(backend)

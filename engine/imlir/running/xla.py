@@ -6,7 +6,8 @@ import functools
 import re
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from imlir import bindings
 from imlir.bindings import ir
@@ -15,7 +16,7 @@ from imlir.lowering import editing, passes, pipelines, to_stablehlo
 from imlir.running import abi, crossing, devices
 from imlir.running.arrays import Array
 from imlir.running.program import Compiled, Outcome, Program
-from imlir.syntax.types import shaped
+from imlir.syntax.types import shaped, signature
 from imlir.worker import serve, workspace
 from imlir_runner import driver
 from imlir_runner.xla import Executable
@@ -55,7 +56,7 @@ class OnXla(Compiled):
 
     def _compile(self, shapes: Shapes) -> tuple[Executable, float]:
         start = time.perf_counter()
-        compiled = executable(specialized(self._program, shapes), self.served_by, self._program.span)
+        compiled = executable(specialized(self._program, shapes).bytecode, self.served_by, self._program.span)
         return compiled, time.perf_counter() - start
 
     def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:
@@ -93,7 +94,12 @@ def static_shapes(program: Program) -> Shapes | None:
     return None if any(shape is None or None in shape for shape in shapes) else tuple(shapes)
 
 
-def specialized(program: Program, shapes: Shapes) -> bytes:
+class Code(NamedTuple):
+    bytecode: bytes
+    result_shapes: Shapes
+
+
+def specialized(program: Program, shapes: Shapes) -> Code:
     """The program in StableHLO and CHLO, with static shapes, and with its entry as `@main`."""
     module = _checked(program)
     functions = editing.top_level(module, "func.func")
@@ -112,13 +118,14 @@ def specialized(program: Program, shapes: Shapes) -> bytes:
             if isinstance(type_, ir.ShapedType) and not type_.has_static_shape:
                 message = f"XLA needs static shapes, and that of this `{op.name}` does not follow from the arguments'"
                 raise Error(message, workspace.span_of(op.location))
-    return portable(module)
+    results = functions[program.entry].attributes["function_type"].value.results
+    return Code(portable(module), tuple(tuple(getattr(type_, "shape", ())) for type_ in results))
 
 
 def portable(module: Any) -> bytes:
     """StableHLO's versioned bytecode, which other releases of XLA read."""
     try:
-        return bindings._stablehlo().serialize_portable_artifact(module, _STABLEHLO_VERSION, True)
+        return bindings.load("_mlir_libs._stablehlo").serialize_portable_artifact(module, _STABLEHLO_VERSION, True)
     except ValueError:
         raise Error(f"this needs a newer StableHLO than {_STABLEHLO_VERSION}") from None
 
@@ -164,8 +171,15 @@ def _run(module: Any, pipeline: str) -> None:
 
 
 def optimized_hlo(program: Program) -> str:
+    """For the types that the entry has in `program.source`."""
+    module = _checked(program)
+    inputs, results = signature(str(editing.top_level(module, "func.func")[program.entry].attributes["function_type"]))
+    program = replace(program, inputs=inputs, results=results)
     shapes = static_shapes(program)
     if shapes is None:
         message = f"XLA compiles for static shapes, and `@{program.entry}` has an argument without one"
         raise Error(message, program.span, help="emit a function that calls it with static shapes")
-    return executable(specialized(program, shapes), "xla", program.span).hlo
+    return executable(specialized(program, shapes).bytecode, "xla", program.span).hlo
+
+
+Compiled = Offload  # type: ignore[misc, assignment]

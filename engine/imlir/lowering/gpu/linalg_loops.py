@@ -47,7 +47,7 @@ class _Nest:
         split = len(maps) - len(self._yield.operands)
         self._inputs, self._outputs = self._accesses[:split], self._accesses[split:]
         self._loops = range(maps[0].n_dims)
-        iterators = op.attributes["iterator_types"] if "iterator_types" in op.attributes else ()
+        iterators = op.attributes.get("iterator_types", ())
         written = [{_loop_of(e) for e in map_.results if "d" in str(e)} for _, map_ in self._outputs]
         self._parallel = [loop for loop in self._loops if written and loop in written[0]]
         self._reduced = [loop for loop in self._loops if loop not in self._parallel]

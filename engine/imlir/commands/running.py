@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from imlir.commands.editing import path_argument
 from imlir.commands.table import SYMBOL, Request, command
 from imlir.settings import BACKENDS
 from imlir.syntax.types import signature
@@ -37,3 +40,12 @@ def _devices(request: Request) -> View:
         rows.append([View.of((STRONG, device.backend)), View.of(state), device.description])
         rows += [["", "", View.of((FAINT, f"help: {device.help}"))]] if device.help else []
     return view.table(rows)
+
+
+def export_bundle(request: Request) -> View:
+    """The form of `:export` that names a function."""
+    name, arguments, file, backend = request.match(rf"({SYMBOL})\s*(?:\((.*)\))?\s+(.+?)(?:\s+on\s+(\w+))?").groups()
+    path = path_argument(replace(request, text=file))
+    example = None if arguments is None else request.evaluate(f"[{arguments}\n]")
+    request.session[name].export(path, backend=backend or "gpu", example=example)
+    return View.of((FAINT, f"wrote {path}"))

@@ -75,7 +75,8 @@ def main() -> None:
                 (seconds(lambda: session.apply(PIPELINE)), seconds(lambda: bare(text, first.pipeline)))
                 for _ in range(ROUNDS)
             ]
-        traced, untraced = map(statistics.median, zip(*pairs, strict=True))
+        # The best of each, since other work on the machine only ever adds time.
+        traced, untraced = map(min, zip(*pairs, strict=True))
         size = f"{len(first.stages) - 1} passes on {FUNCTIONS * OPS_EACH:,} ops"
         print(f"trace of {size}: {traced:.2f} s, bare pipeline {untraced:.2f} s, ratio {traced / untraced:.2f}")
 

@@ -212,7 +212,7 @@ class Expander:
     def _declared_arguments(
         self, statement: Statement, header: Sequence[Token], region: int
     ) -> list[tuple[Token, str | None]]:
-        end = next(at for at, token in enumerate(header) if token.kind == "region" and int(token.text) == region)
+        end = next((at for at, token in enumerate(header) if token.kind == "region" and int(token.text) == region), 0)
         names = [token for token in header[:end] if token.kind == "value" and token.held is None]
         if statement.name == "func.func" and (op := self._prober.probe(header).op) and not statement.is_generic:
             return list(zip(names, signature(op.attributes["function_type"])[0], strict=False))

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from imlir import commands
+from imlir import commands, limits
 from imlir.building import insertion, origins
 from imlir.building.definitions import Slot
 from imlir.building.scope import Names, Scope
@@ -42,6 +42,8 @@ class CellRuntime:
         core = self._core
         core.sources.add(*place, text)
         scope = self._scope(locals_)
+        with core.quoting():
+            limits.check_nesting(text, *place)
         with origins.without_our_frames(), core.building() as unit, origins.explaining():
             if core.builder.block and core.builder.call_sites:
                 use = Note("built by this use", core.builder.call_sites[0])

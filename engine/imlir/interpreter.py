@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from imlir import bindings, files
+from imlir import bindings, files, limits
 from imlir.cells import CellRuntime
 from imlir.core import Core
 from imlir.errors import Error, Span
@@ -60,6 +60,7 @@ class Interpreter:
 
     def run(self, cell: str, source: str) -> None:
         """Run a cell or a whole script. If anything is being shown, so is the value of each top-level expression."""
+        limits.check_size(len(cell), source)
         cell = files.with_plain_newlines(cell).removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
         check_format(cell, source)
         pieces = self.scan(cell)
@@ -114,8 +115,9 @@ class Interpreter:
         for statement in tree.body if self.runtime.display else ():
             if isinstance(statement, ast.Expr) and not isinstance(statement.value, ast.Constant):
                 echo = ast.Attribute(ast.Name(RUNTIME, ast.Load()), "echo", ast.Load())
-                statement.value = ast.copy_location(ast.Call(echo, [statement.value], []), statement)
-        return compile(ast.fix_missing_locations(tree), source, "exec", dont_inherit=True)
+                call = ast.copy_location(ast.Call(echo, [statement.value], []), statement)
+                statement.value = ast.fix_missing_locations(call)
+        return compile(tree, source, "exec", dont_inherit=True)
 
     @contextmanager
     def displaying(self, display: Callable[[View], None] | None) -> Iterator[None]:

@@ -18,7 +18,8 @@ from imlir_repl import batch
 _USAGE = """imlir                  the REPL; with piped input, run that as a script
        imlir FILE.imlir       run a script of MLIR and Python
        imlir run FILE.mlir    lower and run a program (see `imlir run --help`)
-       imlir lab              open the course in JupyterLab"""
+       imlir lab              open the course in JupyterLab
+       imlir bundles FOLDER   write sample bundles for a GPU host"""
 
 
 class _PrintVersion(argparse.Action):
@@ -100,4 +101,15 @@ def _lab(words: Sequence[str]) -> int:
     lab.open_lab(options.folder, others)
 
 
-_SUBCOMMANDS = {"run": _run, "lab": _lab}
+def _bundles(words: Sequence[str]) -> int:
+    from imlir import samples
+
+    description = "Write sample bundles, and their runner, for a GPU host."
+    parser = argparse.ArgumentParser("imlir bundles", description=description)
+    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    paths = samples.write_bundles(parser.parse_args(words).folder)
+    print(f"wrote {len(paths)} bundles; on the GPU's host, in that folder, run: python -m imlir_runner .")
+    return 0
+
+
+_SUBCOMMANDS = {"run": _run, "lab": _lab, "bundles": _bundles}

@@ -19,6 +19,7 @@ from imlir.syntax.tokens import Token, lex, symbol_reference, unquoted, verbatim
 from imlir.worker.process import Worker
 
 _LARGEST_CONSTANT = 400
+_MODULE = f"module attributes {{{linking.KERNELS_MARK}}} {{"
 
 
 class Admission:
@@ -51,7 +52,7 @@ class Admission:
         named = [Result(token._replace(text=f"%$0${token.text[1:]}"), size) for token, size in results]
         end = tokens[-1].span
         function = [
-            verbatim(f"func.func @{SESSION_FUNCTION}(", span),
+            verbatim(f"{_MODULE} func.func @{SESSION_FUNCTION}(", span),
             *arguments,
             verbatim(") {", span),
             *result_tokens(named),
@@ -59,7 +60,7 @@ class Admission:
             *tokens[1:],
             verbatim('"func.return"() : () -> () }', end._replace(column=end.column + end.width, width=1)),
         ]
-        parsed = self._parse(function, tokens, (), first=1)
+        parsed = self._parse(function, tokens, (), first=1, closing="}")
         slots = list(used)
         for op in parsed.ops:
             slots += self._add_op(op, slots)
@@ -75,7 +76,7 @@ class Admission:
                 self.whole(self._parse(tokens, tokens, None))
             else:
                 # MLIR would unwrap a module that it found alone.
-                wrapped = [verbatim("module {", tokens[0].span), *tokens]
+                wrapped = [verbatim(_MODULE, tokens[0].span), *tokens]
                 self.whole(replace(self._parse(wrapped, tokens, names, len(names), "}"), attributes={}))
 
     def file(self, source: Text | bytes) -> list[Slot]:

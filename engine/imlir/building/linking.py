@@ -11,6 +11,9 @@ from imlir.building.store import Store
 from imlir.errors import Span
 from imlir.syntax.tokens import quoted, symbol_reference
 
+LAUNCH, KERNELS_MARK = "gpu.launch_func", "gpu.container_module"
+"""The op, and the attribute that it demands of the module around it."""
+
 
 def closure(symbols: Mapping[str, Symbol], roots: Iterable[str]) -> list[Symbol]:
     """The symbols named and all that they refer to, each after those that it needs."""
@@ -46,8 +49,10 @@ def declarations(symbols: Mapping[str, Symbol], names: Iterable[str], replaced: 
 
 
 def module(parts: Iterable[str], attributes: Mapping[str, str]) -> str:
+    body = "\n".join(parts)
+    attributes = {**attributes, **({KERNELS_MARK: "unit"} if LAUNCH in body else {})}
     entries = ", ".join(f"{quoted(name)} = {value}" for name, value in attributes.items())
-    return '"builtin.module"() ({\n^body:\n' + "\n".join(parts) + f"\n}}) {{{entries}}} : () -> () loc(unknown)"
+    return f'"builtin.module"() ({{\n^body:\n{body}\n}}) {{{entries}}} : () -> () loc(unknown)'
 
 
 def extended(module_text: str, part: str) -> str:

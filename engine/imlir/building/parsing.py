@@ -10,8 +10,7 @@ from imlir import bindings
 from imlir.bindings import ir
 from imlir.building import effects
 from imlir.building.definitions import SESSION_FUNCTION, Symbol
-from imlir.building.places import Places
-from imlir.building.places import Text as Text
+from imlir.building.places import Places, Text
 from imlir.errors import Error, Span
 from imlir.syntax import generic
 from imlir.syntax.tokens import STRING

@@ -23,6 +23,8 @@ from imlir.typespec import dtype_of
 
 WORD = 8
 _ALIGNMENT = 64
+_MOST_DIMENSIONS = 64
+"""NumPy's limit."""
 
 
 @dataclass(frozen=True)
@@ -179,6 +181,8 @@ def codec_of(type_text: str) -> Codec | None:
     parts = shaped(type_text)
     if type_text.startswith("!llvm.ptr"):
         return Address()
+    if parts and len(parts.shape or ()) > _MOST_DIMENSIONS:
+        return None
     if parts is None and is_integer(type_text) and bit_width(type_text) > 64:
         return WideInteger(type_text)
     dtype = arrays.storage_dtype(parts.element if parts else type_text) if parts else dtype_of(type_text)

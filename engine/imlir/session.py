@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from imlir import bindings, files, trace
+from imlir import bindings, files, from_jax, trace
 from imlir.building import generic_ops, printing, short_text
 from imlir.building.definitions import Slot
 from imlir.building.inference import OpQuery
@@ -21,6 +21,7 @@ from imlir.debugging.subject import Subject
 from imlir.errors import Error, Span, pointing_at
 from imlir.interpreter import Interpreter
 from imlir.lowering.rules import Rule
+from imlir.running.devices import Device
 from imlir.syntax.tokens import symbol_reference
 from imlir.trace import Stage, Trace
 from imlir.values import Function, Value, one_or_tuple
@@ -65,8 +66,16 @@ class Session:
         """Run a mixed cell. It prints only what the cell's own code prints."""
         self._interpreter.execute(cell)
 
-    def load(self, path: str | os.PathLike[str]) -> None:
-        """Add a file of MLIR text or bytecode, as one unit and without running it; or run an `.imlir` script."""
+    def load(self, path: str | os.PathLike[str] | Any) -> None:
+        """Add a file of MLIR text or bytecode, as one unit and without running it; or run an `.imlir` script.
+
+        Given what `jax.jit(f).lower(x)` returns, it defines `@main`.
+        """
+        if not isinstance(path, str | os.PathLike):
+            text = from_jax.text_of(self._core, path)
+            with self._core.building():
+                files.load_ir(self._core, text, "<jax>")
+            return
         path = Path(path).expanduser()
         content = files.read(path)
         with self._interpreter.transcript.entry(f":load {path}"):
@@ -198,6 +207,10 @@ class Session:
     def doc(self, name: str) -> str:
         """What is known of an op, a dialect, a pass or an intrinsic."""
         return documentation.of(self._core, name, self.namespace).plain
+
+    def devices(self) -> list[Device]:
+        """Each back end, with whether it can be used here, and why not."""
+        return self._core.runner.devices()
 
     # Transforming
 

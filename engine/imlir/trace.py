@@ -125,7 +125,7 @@ class Stage:
         return {name: traces.effect(self._record.ops, ops) for name, ops in found.effects.items()}
 
     def emit(self, form: str = "llvm") -> str:
-        """What would run, as LLVM IR (`llvm`) or as the host's assembly (`asm`)."""
+        """What would run, as LLVM IR (`llvm`), the host's assembly (`asm`), PTX (`ptx`) or XLA's HLO (`hlo`)."""
         return emitting.emit(self._subject, self._record, form)
 
     def graph(self, form: str = "text") -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from imlir.commands.editing import path_argument
+from imlir.commands.running import export_bundle
 from imlir.commands.table import TARGET, Request, command
 from imlir.commands.transforming import stage_for
 from imlir.commands.walking import GROUP, current_walk
@@ -30,8 +31,15 @@ def _emit(request: Request) -> View:
     return text if whole else view.folded(text, "add `all` to see them")
 
 
-@command(GROUP, ":export FILE", "write the trace as a page (.html), or as a reproducer for mlir-opt (.mlir)", "<path>")
+@command(
+    GROUP,
+    ":export [@f[(ARGS)]] FILE [on BACKEND]",
+    "write the trace as a page (.html) or a reproducer (.mlir), or a function as a bundle",
+    "<target> <path> on gpu xla",
+)
 def _export(request: Request) -> View:
+    if request.text.startswith("@"):
+        return export_bundle(request)
     path = path_argument(request)
     current_walk(request).trace.export(path)
     return View.of((FAINT, f"wrote {path}"))

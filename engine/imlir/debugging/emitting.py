@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from imlir import bindings
@@ -16,16 +17,18 @@ from imlir.debugging.subject import Subject
 from imlir.errors import Error, did_you_mean
 from imlir.lowering import census
 from imlir.lowering.pipeline_run import StageRecord
-from imlir.running import compiling, llvm_edits
+from imlir.running import compiling, gpu, llvm_edits, xla
 from imlir.running.program import Program
 from imlir.worker import workspace
 
-FORMS = ("llvm", "asm")
+FORMS = ("llvm", "asm", "ptx", "hlo")
 
 
 def emit(subject: Subject, record: StageRecord, form: str) -> str:
     if form not in FORMS:
-        raise Error(f"cannot emit `{form}`", help=did_you_mean(str(form), FORMS) or "write `llvm` or `asm`")
+        raise Error(
+            f"cannot emit `{form}`", help=did_you_mean(str(form), FORMS) or "write `llvm`, `asm`, `ptx` or `hlo`"
+        )
     core = subject.core
     functions = list(subject.functions(record))
     if not functions:
@@ -33,6 +36,11 @@ def emit(subject: Subject, record: StageRecord, form: str) -> str:
     entry = subject.selection.entry if subject.selection.entry in functions else None
     # Nothing is called, so the signature plays no part.
     program = core.runner.program(subject.callee(record, entry or functions[0], "() -> ()"))
+    if form == "ptx":
+        return core.worker.call("compiling", gpu.ptx_of, program, entry is None, services=core.toolbox.services)
+    if form == "hlo":
+        named = replace(program, entry=subject.entry(record)[0])
+        return core.worker.call("compiling with XLA", xla.optimized_hlo, named)
     if form == "llvm":
         return core.worker.call("translating to LLVM IR", _llvm_ir, program, services=core.toolbox.services)
     call = (program, entry is not None)

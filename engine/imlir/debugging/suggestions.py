@@ -65,7 +65,7 @@ def suggest(toolbox: Toolbox, record: StageRecord) -> Suggestions:
             with deadline(toolbox.worker, _PATIENCE + _PATIENCE_PER_OP * record.ops.total()):
                 call = (record.bytecode, list(waiting), set(toolbox.passes))
                 toolbox.worker.call("trying passes", _try_each, *call, services=services)
-        except Crash:
+        except (Crash, RuntimeError):  # The second is a bug in one of imlir's own passes.
             found.crashed += waiting[:1]
             del waiting[:1]
     return found

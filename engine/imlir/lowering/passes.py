@@ -29,7 +29,7 @@ def run(module: Any, step: Step, verifies: bool = True) -> str:
     """
     serve.announce(f"running the pass `{step.name}`")
     if step.name in catalog.OWN:
-        importlib.import_module(f"imlir.lowering.{catalog.OWN[step.name][0]}").run(module)
+        _failing_as(step, importlib.import_module(f"imlir.lowering.{catalog.OWN[step.name][0]}").run, module)
         verify(module, step)
         return step.name
     if step.name in _SEQUENCE_PASSES:

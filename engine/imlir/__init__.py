@@ -6,6 +6,7 @@ from imlir.bindings import ir
 from imlir.errors import Error, MissingResultType
 from imlir.extending.intrinsics import Intrinsic as intrinsic
 from imlir.extending.named_ops import named_op
+from imlir.running.timing import Timing
 from imlir.session import Session, op
 from imlir.trace import Stage, Trace
 from imlir.typespec import Typespec
@@ -17,6 +18,7 @@ __all__ = [
     "MissingResultType",
     "Session",
     "Stage",
+    "Timing",
     "Trace",
     "Typespec",
     "Value",

@@ -22,6 +22,8 @@ from imlir.errors import Error, Span, pointing_at
 from imlir.interpreter import Interpreter
 from imlir.lowering.rules import Rule
 from imlir.running.devices import Device
+from imlir.running import timing
+from imlir.running.timing import Timing
 from imlir.syntax.tokens import symbol_reference
 from imlir.trace import Stage, Trace
 from imlir.values import Function, Value, one_or_tuple
@@ -225,6 +227,16 @@ class Session:
     def stage(self, target: Target = None) -> Stage:
         """A copy of the target as the first stage of a trace: to transform, edit, draw or emit."""
         return trace.first_stage(Subject.of(self._core, target, with_scripts=False))
+
+    def time(self, target: str | Stage, *arguments: object, backend: str | None = None) -> Timing:
+        """Time `"@f"`, or a stage of a trace. It runs on copies of its arguments and globals, and prints nothing."""
+        if isinstance(target, Stage):
+            subject, start = target._subject, target._lineage[0]._record
+            callee, counted = (subject.callee(record, *subject.entry(start)) for record in (target._record, start))
+        else:
+            callee = counted = self._core.callee(target)
+        with self._core.quoting():
+            return timing.measure(self._core.runner, callee, arguments, backend, counted)
 
     # Extending
 

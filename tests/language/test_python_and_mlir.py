@@ -30,6 +30,12 @@ def test_a_number_is_spelled_for_the_type_that_it_lands_in(session, python, type
     np.testing.assert_array_equal(session["x"], expected)
 
 
+def test_a_number_lands_in_an_alias(session):
+    session.execute("k = 3\n!real = f32\n!row = tensor<2x!real>\n%x = arith.constant $k : !real")
+    session.execute("func.func @f() {\n  %t = arith.constant dense<$k> : !row\n  return %t\n}")
+    assert (float(session["x"]), session["@f"]().tolist()) == (3, [3, 3])
+
+
 def test_a_fraction_is_no_integer(refusal):
     assert "`1.5` is not a whole number" in refusal("%x = arith.constant ${1.5} : i32")
 

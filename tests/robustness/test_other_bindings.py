@@ -27,7 +27,7 @@ def test_passes_and_stepping(session, shown):
     assert "linalg.generic" in shown(":step 1")
     assert "%r = math.sqrt %m" in shown(":origin")
     assert "scf.for" in shown(
-        ":pass @product one-shot-bufferize{bufferize-function-boundaries},convert-linalg-to-loops"
+        ":pass @product convert-elementwise-to-linalg,one-shot-bufferize{bufferize-function-boundaries},convert-linalg-to-loops"
     )
 
 

@@ -21,7 +21,7 @@ def without_aliases(parts: Iterable[list[Token]], store: Store, worker: Worker) 
     # Only a location may be used above its definition.
     for part in sorted(parts, key=lambda part: not (_is_definition(part) and text_at(part, 2) == "loc")):
         if not _is_definition(part):
-            yield written_out(part, store.aliases)
+            yield insertion.fill(written_out(part, store.aliases), postpone=lambda token: True)
             continue
         tokens = written_out(insertion.fill(part[2:]), store.aliases)
         text = spell(tokens)

@@ -111,6 +111,8 @@ def _spelling(tokens: Sequence[Token], at: int) -> list[Token] | None:
     if is_whole_op and (_is_numeric(value) or is_array(value)):
         return None
     element = _landing_type(tokens, at)
+    if _is_numeric(value) and re.fullmatch(r"![\w$-]+", element or ""):
+        return None  # It is spelled once the alias has been written out.
     if (
         element
         and element.startswith("complex<")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +62,12 @@ class Buffer:
     def array(self) -> Array:
         """The memory itself. It is valid only while this object lives."""
         return strided_array(self.block.memory, self.view.base, self.view, self.dtype)
+
+    def handed_over(self) -> Array:
+        """The memory itself, which stays allocated for as long as the array or any view of it lives."""
+        array = self.array
+        weakref.finalize(array, id, self.block).atexit = False  # The finalizer is what holds the block.
+        return array
 
 
 def strided_array(memory: Any, base: int, view: View, dtype: np.dtype[Any]) -> Array:

@@ -119,10 +119,14 @@ class _Arguments:
             (array, arrays.normalized(buffer.array, element), what)
             for array, buffer, element, what in self._copies.values()
         ]
-        for array, contents, what in [change for change in changes if change[0].tobytes() != change[1].tobytes()]:
+        for array, contents, what in [change for change in changes if not _same_bits(*change[:2])]:
             if not array.flags.writeable:
                 raise Error(f"the function wrote to {what}, which is a read-only array", help="pass a copy of it")
             array[...] = contents
+
+
+def _same_bits(left: Array, right: Array) -> bool:
+    return np.array_equal(*(np.ravel(array).view(np.uint8) for array in (left, right)))
 
 
 def _check_layout(buffer: Buffer, type_text: str, what: str) -> None:

@@ -73,7 +73,8 @@ def test_a_softmax_is_one_loop_over_rows_with_no_second_matrix(session):
 
 
 def test_work_is_fused_across_calls_but_not_into_a_product(session):
-    session.execute("""
+    session.execute(
+        """
     func.func private @square(%x: tensor<50x50xf32>) {
       %r = arith.mulf %x, %x
       return %r
@@ -83,7 +84,8 @@ def test_work_is_fused_across_calls_but_not_into_a_product(session):
       %powers = math.exp %squares
       %r = ${named_op("C(i, j) +=! A(i, k) * B(k, j)")}(%powers, %a)
       return %r
-    }""".replace("\n    ", "\n"))
+    }""".replace("\n    ", "\n")
+    )
     bodies = stage(session, "fast-fuse").split("linalg.generic")
     assert [("arith.mulf" in body, "arith.addf" in body) for body in bodies if "math.exp" in body] == [(True, False)]
 
@@ -102,4 +104,4 @@ def test_a_long_chain_is_fused_on_the_plain_path_too(session):
     steps = "\n".join(f"%x{n + 1} = arith.addf %x{n}, %x0" for n in range(40))
     session.execute(f":set fast off\nfunc.func @f(%x0: tensor<?xf32>) {{\n{steps}\nreturn %x40\n}}")
     assert session["@f"](np.ones(3, np.float32)).tolist() == [41, 41, 41]
-    assert session.emit("@f", "llvm").count("call ptr @imlir_alloc") <= 1
+    assert session.stage("@f").emit("llvm").count("call ptr @imlir_alloc") == 1

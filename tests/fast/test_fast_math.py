@@ -18,7 +18,8 @@ def samples(dtype):
 
 
 @pytest.mark.parametrize(
-    ("name", "element"), [(name, element) for name in FUNCTIONS for element in DTYPES if (name, element) != ("erf", "f64")]
+    ("name", "element"),
+    [(name, element) for name in FUNCTIONS for element in DTYPES if (name, element) != ("erf", "f64")],
 )
 def test_a_math_function_keeps_to_its_stated_error(paths, name, element):
     dtype, wider = DTYPES[element]

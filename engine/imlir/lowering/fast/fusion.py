@@ -28,14 +28,27 @@ _FUSION = (
 def run(module: Any) -> None:
     for op in workspace.operations(module):
         if op.name == "tensor.dim":
-            # To ask a result for its size would keep it from being fused away.
-            op.operands[0] = _destination(op.operands[0])
+            _resolve(op)
         elif op.name == "tensor.extract" and len(op.operands) == 1:
             _unwrap(op)
     blocks = dict.fromkeys(op.op.block for op in structured_in(module) if op.op.results)
     for stretch in [stretch for block in blocks for stretch in _stretches(block)]:
         if len(stretch) > 1:
             _fuse(stretch)
+    for op in workspace.operations(module):
+        if op.name == "tensor.dim":
+            _resolve(op)
+
+
+def _resolve(query: Any) -> None:
+    """To ask a tensor for its size would keep it from being fused away, or have it allocated for nothing."""
+    tensor = query.operands[0] = _destination(query.operands[0])
+    source, axis = map(producer, query.operands)
+    if source is not None and source.name == "tensor.empty" and axis is not None and axis.name == "arith.constant":
+        dynamic = iter(source.operands)
+        sizes = dict(enumerate(next(dynamic) if size < 0 else size for size in tensor.type.shape))
+        if (size := sizes.get(axis.attributes["value"].value)) is not None:
+            replace(query, [Builder(query).index(size).value])
 
 
 def _unwrap(extraction: Any) -> None:

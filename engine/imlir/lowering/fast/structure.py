@@ -14,7 +14,7 @@ from imlir.worker import workspace
 ASSUMED_SIZE = 1024
 """What a dynamic size is taken for, where a choice hangs on it."""
 # These can neither fail nor touch memory. A run-time check in a body is a call.
-_ARITHMETIC = re.compile(r"(arith|math|complex|index)\.(?!.*(div|rem)[su]).*|linalg\.index")
+_ARITHMETIC = re.compile(r"(arith|math|complex|index)\.(?!.*(div|rem)[su]).*|linalg\.index|affine\.apply")
 _TERM = re.compile(r"d(\d+)(?: \* (\d+))?")
 
 Subscript = dict[int, int]

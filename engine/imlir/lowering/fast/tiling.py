@@ -54,7 +54,8 @@ def _normalize(kernel: Any) -> None:
 
 def _tile(kernel: Any) -> None:
     ops = structured_in(kernel)
-    if not ops or not (sizes := _tile_sizes(ops)):
+    is_all_understood = len(ops) == sum(op.name == "linalg.generic" for op in ops_of(kernel))
+    if not is_all_understood or not (sizes := _tile_sizes(ops)):
         return
     for op in ops:
         transforms.apply(op.op, f"transform.structured.tile_using_forall %op tile_sizes {sizes} : (!op) -> (!op, !op)")

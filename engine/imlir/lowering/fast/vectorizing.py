@@ -13,7 +13,7 @@ from imlir.syntax.types import bit_width
 # A vector of `i1`, or of anything narrower than a byte, is packed in memory, and a buffer of them is not.
 _ELEMENTS = ("f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "index")
 _ON_VECTORS = re.compile(
-    r"arith\.(?!scaling|.*_extended).*|linalg\.index|"
+    r"arith\.(?!scaling|.*_extended).*|linalg\.index|affine\.apply|"
     r"math\.(abs[fi]|ceil|copysign|cos|exp2?|floor|fma|log(2|10)?|powf|round(even)?|r?sqrt|sin|tanh|trunc)"
 )
 _REGISTERS_PER_STEP = 4

@@ -115,6 +115,7 @@ def _lower_linalg(run: PipelineRun, program: Program, is_tuned: bool, calls_pyth
         guard(instrumenter.guard_shapes)
         plan.fuse(run)
     planner.lower(run, "memref", rules)
+    planner.emulate_gpu(run)
     if has_tensors_in_loops and is_on_tensors and not calls_python:
         _free_in_loops(run)
     if program.checks and run.survey.matching(["affine.*load", "affine.*store"]):
@@ -178,7 +179,7 @@ def _offloads(module: Any) -> dict[str, tuple[str, Callable[..., Any]]]:
     return {
         name: (
             str(op.attributes["function_type"]),
-            xla.Compiled(op.attributes[hlo_outlining.ATTRIBUTE].value, workspace.span_of(op.location)),
+            xla.Offload(op.attributes[hlo_outlining.ATTRIBUTE].value, workspace.span_of(op.location)),
         )
         for name, op in editing.top_level(module, "func.func").items()
         if hlo_outlining.ATTRIBUTE in op.attributes

@@ -70,7 +70,7 @@ func.func @swap(%m: memref<i32>, %x: i32) {
 def test_back_ends_side_by_side(shown):
     shown(PRODUCT)
     head, *rows = (line.split() for line in shown(":time @product(*matrices) on cpu xla").split("\n"))
-    assert head == ["on", "compile", "kernel", "spread", "runs", "whole", "call", "GFLOP/s", "speed-up"]
+    assert head == ["on", "compile", "kernel", "spread", "runs", "transfers", "whole", "call", "GFLOP/s", "speed-up"]
     assert [row[:2] for row in rows] == [["@product", "cpu"], ["@product", "xla"]] and rows[0][-1] == "1.00x"
 
 

@@ -107,6 +107,11 @@ def has_stablehlo() -> bool:
     return True
 
 
+def without_op_classes() -> None:
+    """Ops are then plain `OpView`s. A dialect's generated classes take up to 0.2 s to import when one is first seen."""
+    load("_mlir_libs._mlir").globals.dialect_search_modules = []
+
+
 def new_context(dialects: Iterable[str] = ()) -> Any:
     """A context with all that the bindings have, and with `dialects`, each the text of an `irdl.dialect`."""
     context = ir.Context()

@@ -10,8 +10,7 @@ import functools
 import math
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,12 +22,14 @@ from imlir.typespec import dtype_of
 
 WORD = 8
 _ALIGNMENT = 64
+_FIRST_ADDRESS = 1
+_ADDRESS_SPACE = (ctypes.c_char * (1 << 62)).from_address(_FIRST_ADDRESS)
+"""Any memory, as one buffer for NumPy, which refuses one that starts at 0."""
 _MOST_DIMENSIONS = 64
 """NumPy's limit."""
 
 
-@dataclass(frozen=True)
-class Memory:
+class Memory(NamedTuple):
     """A memref in the worker's address space: `view.base` is an address."""
 
     view: View
@@ -37,27 +38,38 @@ class Memory:
     @classmethod
     def of(cls, array: Array, keep: list[object]) -> Memory:
         """A private, aligned copy, which compiled code may write to."""
-        raw = aligned(array.nbytes)
-        keep.append(raw)
-        raw.view(array.dtype).reshape(array.shape)[...] = array
-        return cls(contiguous(raw.ctypes.data, array.shape), array.dtype)
+        return cls(contiguous(_held(array.tobytes(), keep), array.shape), array.dtype)
 
     @property
     def array(self) -> Array:
-        low, high = arrays.extent(self.view.offset, self.view.shape, self.view.strides)
-        size = self.dtype.itemsize
-        raw = (ctypes.c_char * ((high - low) * size)).from_address(self.view.base + low * size)
-        return arrays.strided_array(raw, -low * size, self.view, self.dtype)
+        try:
+            return arrays.strided_array(_ADDRESS_SPACE, self.view.base - _FIRST_ADDRESS, self.view, self.dtype)
+        except ValueError:
+            raise Error(f"out of memory: no buffer can have the sizes {list(self.view.shape)}") from None
 
 
 def contiguous(base: int, shape: tuple[int, ...]) -> View:
-    return View(base, 0, shape, tuple(stride or 0 for stride in row_major(shape)))
+    return View(base, 0, shape, _dense_strides(shape))
 
 
-def aligned(size: int, alignment: int = _ALIGNMENT) -> Array:
-    raw = np.zeros(size + alignment, np.uint8)
-    start = -raw.ctypes.data % alignment
+@functools.lru_cache(maxsize=1024)
+def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(stride or 0 for stride in row_major(shape))
+
+
+def aligned(size: int) -> Array:
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size]
+
+
+def _held(data: bytes | bytearray, keep: list[object], alignment: int = _ALIGNMENT) -> int:
+    """The address of an aligned copy, which lives as long as `keep`."""
+    keep.append(room := bytearray(len(data) + alignment))
+    address = ctypes.addressof(ctypes.c_char.from_buffer(room))
+    start = -address % alignment
+    room[start : start + len(data)] = data
+    return address + start
 
 
 class Codec:
@@ -68,7 +80,7 @@ class Codec:
     dtype: np.dtype[Any]
     alignment = WORD
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return sum(self.fields)
 
@@ -222,25 +234,21 @@ class Frame:
         self._alignment = max([_ALIGNMENT, *(codec.alignment for codec in (*self.inputs, *self.results))])
         members = [(codec.size, codec.alignment) for codec in self.inputs]
         self._offsets, self._size = layout([*members, (self.result_size, self._alignment)])
-        self._fields = np.array(
-            [
-                start + sum(codec.fields[:at])
-                for codec, start in zip(self.inputs, self._offsets, strict=False)
-                for at in range(len(codec.fields))
-            ]
-            + self._offsets[-1:],
-            np.uint64,
-        )
+        self._fields = [
+            start + sum(codec.fields[:at])
+            for codec, start in zip(self.inputs, self._offsets, strict=False)
+            for at in range(len(codec.fields))
+        ] + self._offsets[-1:]
 
     def pack_arguments(self, values: Sequence[Any], keep: list[object]) -> tuple[int, int]:
         """The address of the list of pointers, and the address of the results."""
-        cells = aligned(self._size + 1, self._alignment)
-        base = cells.ctypes.data
+        cells = bytearray(self._size)
         for codec, value, offset in zip(self.inputs, values, self._offsets, strict=False):
-            ctypes.memmove(base + offset, codec.pack(value, keep), codec.size)
-        pointers = self._fields + np.uint64(base)
-        keep += [cells, pointers]
-        return pointers.ctypes.data, base + self._offsets[-1]
+            data = codec.pack(value, keep)
+            cells[offset : offset + len(data)] = data
+        base = _held(cells, keep, self._alignment)
+        pointers = struct.pack(f"{len(self._fields)}Q", *[base + offset for offset in self._fields])
+        return _held(pointers, keep), base + self._offsets[-1]
 
     def unpack_results(self, address: int) -> list[Any]:
         data = ctypes.string_at(address, self.result_size)

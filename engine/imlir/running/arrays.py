@@ -6,7 +6,7 @@ import math
 import numbers
 import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,7 @@ INLINE_BYTES = 1 << 14
 """Smaller arrays travel in the message, larger ones through the arena."""
 
 
-@dataclass(frozen=True)
-class View:
+class View(NamedTuple):
     """A memref descriptor for the arena. `base` is in bytes; `offset` and `strides` are in elements."""
 
     base: int
@@ -124,6 +123,8 @@ def contents(data: Array | Buffer | Pointer, type_text: str) -> Array:
 
 
 def as_array(data: Any) -> Array:
+    if type(data) is np.ndarray:
+        return data
     if hasattr(data, "toarray"):
         return data.toarray()
     if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
@@ -164,8 +165,10 @@ def converted(data: object, type_text: str, what: str, *, exactly: bool = False)
 def check_shape(shape: tuple[int, ...], type_text: str, what: str, given: Any) -> None:
     parts = shaped(type_text)
     wanted = parts.shape if parts else ()
-    if wanted is not None and (
-        len(wanted) != len(shape) or any(w not in (None, s) for w, s in zip(wanted, shape, strict=True))
+    if (
+        wanted is not None
+        and wanted != shape
+        and (len(wanted) != len(shape) or any(w not in (None, s) for w, s in zip(wanted, shape, strict=True)))
     ):
         raise _mismatch(what, type_text, given, None)
 

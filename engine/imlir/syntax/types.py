@@ -87,10 +87,12 @@ def is_float(text: str) -> bool:
     return re.fullmatch(r"(?:b|t)?f\d+\w*", text) is not None
 
 
+@functools.lru_cache(maxsize=256)
 def is_integer(text: str) -> bool:
     return re.fullmatch(r"[su]?i\d+|index", text) is not None
 
 
+@functools.lru_cache(maxsize=256)
 def bit_width(text: str) -> int:
     """Of an integer or a float."""
     return 64 if text == "index" else int(re.split(r"\D+", text)[1])

@@ -2,17 +2,36 @@
 
 from __future__ import annotations
 
+import copyreg
+import io
 import pickle
 import socket
 import struct
 from typing import Any
 
+import numpy as np
+
 _LENGTH = struct.Struct("<Q")
 
 
+def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
+    """NumPy's own way pickles the dtype as an object, which costs more than a small array's data."""
+    if array.dtype.isbuiltin != 1 or array.dtype.hasobject:
+        return array.__reduce__()
+    return np.ndarray, (array.shape, array.dtype.str, bytearray(array.tobytes()))
+
+
+class _Pickler(pickle.Pickler):
+    dispatch_table: Any = copyreg.dispatch_table | {np.ndarray: _reduce_array}  # type: ignore[attr-defined]
+
+
 def send(connection: socket.socket, message: object) -> None:
-    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    connection.sendall(_LENGTH.pack(len(data)) + data)
+    data = io.BytesIO()
+    data.seek(_LENGTH.size)
+    _Pickler(data, pickle.HIGHEST_PROTOCOL).dump(message)
+    whole = data.getbuffer()
+    _LENGTH.pack_into(whole, 0, len(whole) - _LENGTH.size)
+    connection.sendall(whole)
 
 
 def receive(connection: socket.socket) -> Any:

@@ -60,6 +60,7 @@ def main() -> None:
     line_buffered = 1
     libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, line_buffered, ctypes.c_size_t(0))
     workspace.renew()
+    bindings.without_op_classes()
     _answer_calls()
 
 
@@ -88,7 +89,7 @@ def _outcome(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[
             return "return", function(*arguments)
     except (Error, Refused) as error:
         return "raise", error
-    except (MemoryError, OverflowError):
+    except MemoryError:
         return "raise", Error("out of memory")
     except Exception as error:
         bug = RuntimeError(f"this is a bug in imlir. In the worker:\n{traceback.format_exc()}")

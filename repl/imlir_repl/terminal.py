@@ -48,6 +48,8 @@ _COLOURS = {
     "pygments.comment": "#888888",
     "pygments.comment.single": "#888888",
     "pygments.operator": "ansidefault",
+    "completion-menu": "bg:#d0d0d0 #000000",
+    "completion-menu.meta.completion": "bg:#e4e4e4 #444444",
 }
 
 
@@ -92,7 +94,7 @@ def _equip_prompt(host: Host) -> None:
     prompt = host.shell.pt_app
     lexer = PygmentsLexer(ImlirLexer)
     lexer.pygments_lexer = ImlirLexer(host.assistant.scan, **lexer.pygments_lexer.options)
-    host.shell.prompt_options = {"lexer": lexer, "bottom_toolbar": Toolbar(host.assistant)}
+    host.shell.prompt_options = {"lexer": lexer, "bottom_toolbar": Toolbar(host.assistant, prompt.default_buffer)}
     colours = {} if os.environ.get("NO_COLOR") else _COLOURS
     prompt.style = merge_styles([prompt.style, Style.from_dict({"bottom-toolbar": "noreverse", **colours})])
     host.session._interpreter.runtime._console.browse = walker.browse

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from prompt_toolkit import Application
-from prompt_toolkit.data_structures import Point
+from prompt_toolkit.data_structures import Point, Size
 from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.key_binding import KeyBindings
-from prompt_toolkit.layout import Dimension, FormattedTextControl, HSplit, Layout, VSplit, Window
+from prompt_toolkit.layout import FormattedTextControl, HSplit, Layout, VSplit, Window
 
 from imlir.commands.walk import Walk
 from imlir.views import diffs, sources, traces, view
@@ -27,16 +27,16 @@ class _Walker:
     def __init__(self, walk: Walk) -> None:
         self._walk = walk
         self._form = self._top = 0
-        self._lines: dict[tuple[int, int], list[View]] = {}
+        self._lines: dict[tuple[int, int, int], list[View]] = {}
         stages = FormattedTextControl(self._stages, show_cursor=False, get_cursor_position=self._chosen_row)
-        title = Window(FormattedTextControl(self._title), wrap_lines=True, dont_extend_height=True)
-        self._body = Window(FormattedTextControl(self._visible), wrap_lines=True)
+        title = Window(FormattedTextControl(self._title), dont_extend_height=True)
+        body = Window(FormattedTextControl(self._visible))
         panes = VSplit(
             [
-                Window(stages, width=self._list_width),
+                Window(stages, width=lambda: self._list_width),
                 Window(width=1, char="│"),
                 Window(width=1),
-                HSplit([title, self._body]),
+                HSplit([title, body]),
             ]
         )
         footer = Window(FormattedTextControl(ANSI(View.of((FAINT, _KEYS)).ansi)), height=1)
@@ -72,16 +72,23 @@ class _Walker:
         self._form, self._top = (self._form + steps) % len(_FORMS), 0
 
     def _scroll(self, pages: int) -> None:
-        drawn = self._body.render_info
-        page = max(1, len(set(drawn.displayed_lines)) - 1) if drawn else 1
+        page = max(1, self._size.rows - len(self._heading()) - 2)
         self._top = max(0, min(self._top + pages * page, len(self._content()) - 1))
 
     def _chosen_row(self) -> Point:
         return Point(0, self._walk.position)
 
-    def _list_width(self) -> Dimension:
-        wanted = max(len(stage.name) for stage in self._walk.trace.stages) + 6
-        return Dimension.exact(min(wanted, self.application.output.get_size().columns // 3))
+    @property
+    def _size(self) -> Size:
+        return self.application.output.get_size()
+
+    @property
+    def _list_width(self) -> int:
+        return min(max(len(stage.name) for stage in self._walk.trace.stages) + 6, self._size.columns // 3)
+
+    def _in_pane(self, shown: View) -> list[View]:
+        width = self._size.columns - self._list_width - 2
+        return [row for line in view.split(shown) for row in view.wrapped(line, width)]
 
     def _stages(self) -> ANSI:
         lines = []
@@ -92,19 +99,24 @@ class _Walker:
             lines.append(View.of((ACCENT, f"> {label}")) if stage is self._walk.stage else other)
         return ANSI(View.lines(lines).ansi)
 
+    def _heading(self) -> list[View]:
+        stage = self._walk.stage
+        return self._in_pane(
+            View.lines([traces.headline(self._walk.position, stage), View.of((FAINT, stage._summary))])
+        )
+
     def _title(self) -> ANSI:
         tabs = [(STRONG, f"[{name}]") if at == self._form else (FAINT, f" {name} ") for at, name in enumerate(_FORMS)]
         place = (FAINT, f"   line {self._top + 1} of {len(self._content())}")
-        return ANSI(View.lines([traces.heading(self._walk.position, self._walk.stage), View.of(tabs, place)]).ansi)
+        return ANSI(View.lines([*self._heading(), View.of(tabs, place)]).ansi)
 
     def _visible(self) -> ANSI:
-        rows = self.application.output.get_size().rows
-        return ANSI("\n".join(line.ansi for line in self._content()[self._top : self._top + rows]))
+        return ANSI("\n".join(line.ansi for line in self._content()[self._top : self._top + self._size.rows]))
 
     def _content(self) -> list[View]:
-        key = (self._walk.position, self._form)
+        key = (self._walk.position, self._form, self._size.columns)
         if key not in self._lines:
-            self._lines[key] = view.split(self._rendered())
+            self._lines[key] = self._in_pane(self._rendered())
         return self._lines[key]
 
     def _rendered(self) -> View:

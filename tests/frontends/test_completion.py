@@ -123,6 +123,10 @@ def test_the_end_of_a_huge_cell_is_completed(offered):
     assert "arith.negf" in offered(OPEN + "  %v = arith.negf %p\n" * 50_000 + "  %w = arith.ne")
 
 
+def test_values_from_far_above_are_offered(offered):
+    assert offered(OPEN + "  // a comment\n" * 400 + "  %w = arith.negf %p") == {"%p": "f32"}
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [

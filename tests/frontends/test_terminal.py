@@ -139,8 +139,9 @@ def test_a_narrow_window_without_colour_and_history_across_runs(open_terminal):
     terminal = open_terminal(columns=40, NO_COLOR="1")
     screen = terminal.run("%t = ${np.arange(100, 112)}")
     assert "%t : tensor<12xi64> =\n  [100, 101, 102, 103, 104, 105, 106,\n   107, 108, 109, 110, 111]" in screen
+    assert "\n      one where it can\n" in terminal.run(f"{SQUARE}\n:lower @square to memref")
     terminal.type("%u = arith.addf %t, %t")
-    terminal.wait_until(lambda: terminal.lines[-1].startswith("error:"))
+    terminal.wait_until(lambda: terminal.lines[-3].startswith("error:"))
     cells = [cell for row in terminal.screen.buffer.values() for cell in row.values()]
     assert {(cell.fg, cell.bg) for cell in cells} == {("default", "default")}
     terminal.type(CTRL_C)
@@ -151,4 +152,4 @@ def test_a_narrow_window_without_colour_and_history_across_runs(open_terminal):
 
     again = open_terminal()
     again.type(UP)
-    again.wait_for("In [1]: %t = ${np.arange(100, 112)}")
+    again.wait_for("In [1]: func.func @square")

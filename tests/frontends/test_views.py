@@ -35,7 +35,9 @@ def test_a_matrix_is_a_heat_map_by_sign_and_size(markup):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "complex64", "ml_dtypes.bfloat16"])
-@pytest.mark.parametrize(("shape", "count"), [((3,), 3), ((2, 3), 6), ((9, 1, 2), 8), ((0, 3), 0)])
+@pytest.mark.parametrize(
+    ("shape", "count"), [((3,), 3), ((2, 3), 6), ((3, 1, 2), 6), ((101, 1, 2), 8), ((40,), 0), ((0, 3), 0)]
+)
 def test_arrays_of_any_kind_are_tables(markup, dtype, shape, count):
     spelled = dtype if "." in dtype else repr(dtype)
     assert len(cells(markup(f"import ml_dtypes\n%m = ${{np.ones({shape}, {spelled})}}"))) == count

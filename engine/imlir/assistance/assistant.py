@@ -6,28 +6,26 @@ import builtins
 import contextlib
 import functools
 import re
+import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING
 
-from pygments.token import Name
-
-from imlir.assistance import in_commands, in_mlir, vocabulary
-from imlir.assistance.choices import Completions, typed_values
+from imlir.assistance import in_commands, in_mlir, preview, vocabulary
+from imlir.assistance.choices import Completions, plain, typed_values
 from imlir.assistance.place import locate
 from imlir.assistance.rehearsal import Outcome, Rehearsal
-from imlir.commands import COMMANDS, looking
-from imlir.errors import Crash, Error
+from imlir.commands import looking
+from imlir.errors import Error
 from imlir.lowering import catalog
 from imlir.syntax.cell import Piece, scan
 from imlir.syntax.python_text import values_in
-from imlir.views import contents, view
-from imlir.views.view import ERROR, FAINT, STRONG, View
+from imlir.views.view import View
 
 if TYPE_CHECKING:
     from imlir.session import Session
 
-WINDOW = 12_000
-"""How many characters before the cursor are read. It bounds the time that any help takes."""
+# These bound the time that help takes: characters that are read for a completion, and that are built for their types.
+_LONGEST_READ, _LONGEST_BUILT = 4_000, 40_000
 _WAIT_TO_COMPLETE, _WAIT_TO_INSPECT = 0.015, 2.0
 _WARM_UP = "func.func @f(%x: f32) {\n  %y = arith.negf %x"
 _MEMBERS = {"type": "its MLIR type", "typespec": "its dtype and shape"}
@@ -59,13 +57,19 @@ class Assistant:
 
     def complete(self, before: str) -> Completions:
         """`before` is the cell up to the cursor."""
-        if len(before) > WINDOW:
-            before = before[-WINDOW:].partition("\n")[2] or before[-WINDOW:]
+        deadline = time.monotonic() + _WAIT_TO_COMPLETE
+        cut = max(len(before) - _LONGEST_READ, 0)
+        cut = cut and (before.find("\n", cut) + 1 or cut)
+        unread, before = before[:cut], before[cut:]
+
+        def types_after(text: str) -> dict[str, str]:
+            types = self._types_after(unread + text, max(deadline - time.monotonic(), 0))
+            return types or plain(re.findall(r"%[\w.$-]+", unread[-_LONGEST_BUILT:]))
+
         line = before.rpartition("\n")[2].lstrip()
         pieces = self.scan(before)
         last = pieces[-1] if pieces and (pieces[-1].end == len(before) or pieces[-1].unfinished) else None
         if last and last.kind == "mlir":
-            types_after = functools.partial(self._types_after, patience=_WAIT_TO_COMPLETE)
             return in_mlir.complete(self._core, self._session.namespace, before, _run_start(pieces), types_after)
         if line == ":" or (last and last.kind == "command" and line.startswith(":")):
             return in_commands.complete(self._core, self._session.namespace, line)
@@ -94,8 +98,8 @@ class Assistant:
             place = locate(before, _run_start(pieces))
             above = before[: place.start] if place.op else cell[:start] + line
             if name[:1] == "%" and (type_ := self._types_after(above, _WAIT_TO_INSPECT).get(name)):
-                return View.of((Name.Variable, name), " : ", view.code(type_))
-            names = [*(subject for subject in [name] if subject[:1] in ("%", "@", "$")), place.op]
+                return preview.typed(name, type_)
+            names = [name, place.op] if name[:1] in ("%", "@", "$") else [place.op]
         for subject in filter(None, names):
             with contextlib.suppress(Error):
                 return looking.described(self._session, subject)
@@ -114,30 +118,15 @@ class Assistant:
         return self._background.submit(self._preview, cell[:cursor] + cell[cursor:].partition("\n")[0])
 
     def _preview(self, text: str) -> View:
-        line, number = text.rpartition("\n")[2].strip(), text.count("\n") + 1
-        pieces = self.scan(text) if line and len(text) <= WINDOW else []
-        if pieces and pieces[-1].kind == "command" and (row := COMMANDS.get(line[1:].partition(" ")[0])):
-            return View.of((STRONG, row.usage), (FAINT, f"   {row.summary}"))
-        if pieces and pieces[-1].kind == "value" and (type_ := typed_values(self._core.store.names).get(line)):
-            return View.of((Name.Variable, line), " : ", view.code(type_))
-        if not pieces or pieces[-1].kind != "mlir" or not locate(text, pieces[-1].start).may_end():
-            return View()
-        outcome = self._rehearse(text.rstrip())
-        error = outcome.error
-        if pieces[-1].depth and not error and not line.endswith(("{", ":")):
-            error = self._rehearse(text.rstrip(), verify=True).error
-            # The rest of the region is yet to come, so only this line can be at fault.
-            error = error if error and _line_of(error) == number and "terminator" not in str(error) else None
-        return (
-            _complaint(error, number) if error else _definitions(outcome, number, text.count("\n", 0, pieces[-1].start))
-        )
+        pieces = self.scan(text) if text.rpartition("\n")[2].strip() and len(text) <= _LONGEST_BUILT else []
+        return preview.of(text.rstrip(), pieces[-1], self._core.store.names, self._rehearse) if pieces else View()
 
     def _rehearsed(self, text: str, verify: bool = False) -> Outcome:
         return self._rehearsal.of(text, self.scan(text), self._session.namespace, verify)
 
     def _types_after(self, text: str, patience: float) -> dict[str, str]:
         """Nothing, if that takes too long. The work goes on, so that the next request has the answer."""
-        if not text.strip():
+        if not text.strip() or len(text) > _LONGEST_BUILT:
             return {}
         outcome = self._background.submit(self._rehearse, text.rstrip())
         return typed_values(outcome.result().values) if wait([outcome], patience).done else {}
@@ -168,31 +157,3 @@ def _run_start(pieces: list[Piece]) -> int:
             break
         start = piece.start
     return start
-
-
-def _line_of(error: Error) -> int | None:
-    return error.diagnostic.span and error.diagnostic.span.line
-
-
-def _complaint(error: Error, number: int) -> View:
-    said, line = error.diagnostic, _line_of(error)
-    if isinstance(error, Crash):
-        return View.of((ERROR, "error: "), "MLIR crashes on this")
-    label = f"line {line}: " if line and line < number else "error: "
-    return View.of((ERROR, label), said.message.partition("\n")[0], (FAINT, f"   {said.help}" if said.help else ""))
-
-
-def _definitions(outcome: Outcome, number: int, lines_above: int) -> View:
-    """What the line `number` defines. Its statement has `lines_above` it, and may end on it."""
-    starts = (number, lines_above + 1)
-    defined = {
-        name: slots
-        for name, slots in outcome.values.items()
-        if slots[0].span and slots[0].span.line in (starts[:1] if slots[0].block else range(starts[1], number + 1))
-    }
-    parts = [contents.signature(symbol) for symbol in outcome.symbols if symbol.span and symbol.span.line > lines_above]
-    for name, type_ in reversed(typed_values(defined).items()):
-        parts.append(
-            View.of((Name.Variable, name), " : ", view.code(type_) if type_ else (FAINT, "known once it runs"))
-        )
-    return View.of(*(View.of("   " if at else "", part) for at, part in enumerate(parts)))

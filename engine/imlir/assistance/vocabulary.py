@@ -118,7 +118,8 @@ def _summary(source: str) -> str:
     if not sentence or sentence.startswith(_NO_SUMMARY):
         operands = ", ".join(re.findall(r"operands\.append\((\w+)\)", source))
         return shortened(f"takes {operands}") if operands else ""
-    return shortened(sentence.replace("`", ""))
+    sentence = sentence.replace("`", "")
+    return shortened(sentence[0].lower() + sentence[1:] if sentence[1:2].islower() else sentence)
 
 
 def shortened(remark: str) -> str:

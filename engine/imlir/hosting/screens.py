@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import pydoc
 import shutil
 import sys
 import uuid
 from typing import Any
 
-from IPython.core import page
 from IPython.display import publish_display_data
 
 from imlir.views.view import FAINT, View, has_colour
@@ -20,7 +21,9 @@ class Terminal:
     def show(self, shown: View) -> None:
         rows = _SCREENS_WITHOUT_PAGER * shutil.get_terminal_size().lines
         if sys.stdout.isatty() and shown.plain.count("\n") > rows:
-            page.page(shown.ansi if has_colour(sys.stdout) else shown.plain, screen_lines=rows)
+            # Unlike IPython's, this call waits out a Ctrl-C, which `less` survives.
+            pager = f'LESS="$LESS -RX" {os.environ.get("PAGER") or "less"} || cat'
+            pydoc.pipepager(f"{shown.ansi if has_colour(sys.stdout) else shown.plain}\n", pager)
         else:
             shown.print(sys.stdout)
 

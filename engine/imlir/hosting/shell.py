@@ -116,7 +116,9 @@ class Host:
         found = self.assistant.complete(cell[len(prefix) : cursor])
         for text, remark in found.choices.items():
             yield Completion(cursor - len(found.fragment), cursor, text, type=printable(remark), signature="")
-        for completion in in_python(found.python, len(found.python)) if found.python else ():
+        # IPython prints a traceback if it is asked about a blank line.
+        has_python = found.python.rpartition("\n")[2].strip()
+        for completion in in_python(found.python, len(found.python)) if has_python else ():
             completion.start += cursor - len(found.python)
             completion.end += cursor - len(found.python)
             yield completion

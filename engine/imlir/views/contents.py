@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import shutil
 import sys
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ from imlir.views.view import FAINT, MONOSPACE, View, code
 
 _SHOWN_ELEMENTS = 200
 _MOST_ELEMENTS = 1_000_000
-_LINE_WIDTH = 100
+_LINE_WIDTH, _BRIEF_WIDTH = 100, 56
 _DIGITS_IN_ARRAYS = 8
 _DIGITS_IN_TABLES = 5
 
@@ -64,7 +65,8 @@ def inventory(core: Core, values: Mapping[str, Slot]) -> View:
         label, type_ = View.of((Name.Variable, name)), code(str(slot.type))
         data, remarks = _looked_up(core, slot, name, with_reasons=True)
         lines.append(holding(View.of(label, " : ", type_), data, str(slot.type), remarks))
-        brief = "" if data is None else _brief(data, str(slot.type), limit=12)
+        brief = "" if data is None else _brief(data, str(slot.type))
+        brief = textwrap.shorten(brief, _BRIEF_WIDTH, placeholder=" ...")
         rows.append((label, type_, View.of((Number, brief) if brief else (FAINT, "; ".join(remarks)))))
     cell = f'<td style="text-align:left;vertical-align:top;{MONOSPACE};padding:2px 8px">{{}}</td>'
     body = "".join(f"<tr>{''.join(cell.format(part.spans) for part in row)}</tr>" for row in rows)
@@ -74,7 +76,7 @@ def inventory(core: Core, values: Mapping[str, Slot]) -> View:
 def in_full(core: Core, slot: Slot, name: str) -> View:
     """Every element, with every digit."""
     data, _ = _looked_up(core, slot, name, with_reasons=True)
-    if data is None or isinstance(data, Pointer):
+    if data is None or isinstance(data, Pointer) or not data.ndim:
         return described(core, [slot], name)
     if data.size > _MOST_ELEMENTS:
         message = f"`{name}` has {data.size:,} elements, and at most {_MOST_ELEMENTS:,} are printed"
@@ -105,12 +107,14 @@ def _looked_up(core: Core, slot: Slot, name: str, with_reasons: bool) -> tuple[A
 
 
 def holding(head: View, data: Array | Pointer | None, type_text: str, remarks: Sequence[str] = ()) -> View:
-    """`head = contents   (remarks)`. In HTML, an array is a table."""
+    """`head = contents   (remarks)`. In HTML an array is a table, unless that would show less than the text."""
     tail = View.of((FAINT, f"   ({'; '.join(remarks)})" if remarks else ""))
     if data is None:
         return View.of(head, tail)
     text = View.of(head, assigned(data, type_text, len(head.plain)), tail)
     if isinstance(data, Pointer) or not (data.ndim and data.size):
+        return text
+    if data.size <= _SHOWN_ELEMENTS and not matrices.fits(data):
         return text
     spell = functools.partial(_rounded, digits=_DIGITS_IN_TABLES)
     return View(text.pieces, lambda: f"{View.of(head, tail).html}<div>{matrices.markup(data, spell)}</div>")
@@ -127,14 +131,14 @@ def _bound_name(core: Core, slot: Slot, is_new: bool) -> str | None:
 
 def assigned(data: Any, type_text: str, used_width: int) -> View:
     """` = contents`, on lines of its own if it is long."""
-    text, width = _brief(data, type_text, _SHOWN_ELEMENTS), _line_width()
+    text, width = _brief(data, type_text), _line_width()
     if used_width + len(text) <= width or "[" not in text:
         return View.of(" = ", (Number, text))
     return View.of(" =\n  ", (Number, _formatted(arrays.contents(data, type_text), _SHOWN_ELEMENTS, width, "  ", True)))
 
 
-def _brief(data: Any, type_text: str, limit: int) -> str:
-    return hex(data.address) if isinstance(data, Pointer) else one_line(arrays.contents(data, type_text), limit)
+def _brief(data: Any, type_text: str) -> str:
+    return hex(data.address) if isinstance(data, Pointer) else one_line(arrays.contents(data, type_text))
 
 
 def _line_width() -> int:
@@ -154,7 +158,7 @@ def _formatted(array: Array, limit: int, width: int, prefix: str, is_aligned: bo
         "max_line_width": width,
         "prefix": prefix,
     }
-    digits = _DIGITS_IN_ARRAYS if array.ndim and limit <= _SHOWN_ELEMENTS else None
+    digits = _DIGITS_IN_ARRAYS if array.ndim and limit == _SHOWN_ELEMENTS else None
     widths = [0]
 
     def measure(number: Any) -> str:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from imlir.debugging import diffing
 from imlir.debugging.diffing import Row, Side
 from imlir.debugging.listing import without_outer_module
-from imlir.syntax.colours import Styled
 from imlir.views import view
 from imlir.views.view import ADDED, FAINT, REMOVED, View
 
@@ -85,7 +84,7 @@ def _in_columns(rows: Sequence[Row]) -> View:
     lines = [
         View.of(left, " " * (width - len(left.plain)), (FAINT, " | "), right)
         for old, new in pairs
-        for left, right in itertools.zip_longest(_wrapped(old, width), _wrapped(new, room), fillvalue=View())
+        for left, right in itertools.zip_longest(view.wrapped(old, width), view.wrapped(new, room), fillvalue=View())
     ]
     return View(View.lines(lines).pieces, (lambda: _as_table(pairs)) if len(pairs) <= _RICHEST_TABLE else None)
 
@@ -103,15 +102,3 @@ def _packed(run: list[Row]) -> Iterator[Row]:
         rows = list(group)
         sides = ([row.old for row in rows if row.old], [row.new for row in rows if row.new])
         yield from rows if is_paired else itertools.starmap(Row, itertools.zip_longest(*sides))
-
-
-def _wrapped(line: View, width: int) -> Iterator[View]:
-    pieces: list[Styled] = []
-    used = 0
-    for kind, text in line.pieces:
-        while used + len(text) > width:
-            yield View((*pieces, (kind, text[: width - used])))
-            text, pieces, used = text[width - used :], [(FAINT, "    ")], 4
-        pieces.append((kind, text))
-        used += len(text)
-    yield View(tuple(pieces))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import html
 import itertools
+import math
 import struct
 import zlib
 from collections.abc import Callable
@@ -15,12 +16,17 @@ import numpy as np
 from imlir.running.arrays import Array
 from imlir.views.view import MONOSPACE
 
-_WHOLE_SIDE, _EDGE = 12, 4
+_WHOLE_SIDE, _EDGE = 16, 4
 _SLICES = 4
 _PICTURE_SIDE = 96
 _POSITIVE, _NEGATIVE, _STRONGEST = (240, 120, 30), (50, 130, 240), 0.55
 _CELL = f"{MONOSPACE};text-align:right;padding:2px 8px"
 _LABEL = f"{_CELL};color:#888;font-weight:normal"
+
+
+def fits(array: Array) -> bool:
+    """Whether a table would leave nothing out."""
+    return max(array.shape[-2:]) <= _WHOLE_SIDE and math.prod(array.shape[:-2]) <= _SLICES
 
 
 def markup(array: Array, spell: Callable[[Any], str]) -> str:
@@ -38,7 +44,7 @@ def markup(array: Array, spell: Callable[[Any], str]) -> str:
         caption = f"[{', '.join(map(str, index))}, :, :]" if index else ""
         picture = _picture(sample, scale) if min(sample.shape) > _WHOLE_SIDE else ""
         parts += [_boxed(caption, _table(array[index], spell, scale)), _boxed("", picture)]
-    left_out = int(np.prod(array.shape[:-2])) - len(indices)
+    left_out = math.prod(array.shape[:-2]) - len(indices)
     return "".join(parts) + _boxed(f"... {left_out:,} more" if left_out else "", "")
 
 

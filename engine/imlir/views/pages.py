@@ -45,7 +45,7 @@ def page(trace: Trace) -> str:
 def _section(number: int, stage: Stage, width: int) -> str:
     """One stage, as a fold that holds its diff and its IR."""
     body = View.of((FAINT, stage._summary)).html + stepper.contents(stage)
-    if stage._parent is None or stage._record.changed:
+    if (stage._parent is None or stage._record.changed) and stage._record.ops.total() <= stepper.LARGEST_LISTING:
         whole = sources.annotated(stage.origins(), stage._core.sources).html
         body += view.details(View.of((FAINT, "all of the IR, with its origins")), whole)
     return view.details(traces.headline(number, stage, width), body, is_open=number < 2)
@@ -61,7 +61,7 @@ def reproducer(trace: Trace) -> str:
     notes = []
     if trace._failure and (failed := trace._failure.step):
         steps.append(failed)
-        elements.append(core.worker.call("nesting", passes.placed, failed))
+        elements.append(core.worker.call("nesting", passes.placed, failed, trace.stages[-1]._record.bytecode))
         notes.append(trace._failure.error.diagnostic.message.split("\n")[0])
     pipeline = f"builtin.module({','.join(elements)})"
     names = dict.fromkeys(step.name for step in pipelines.parse(pipeline))

@@ -15,6 +15,8 @@ from imlir.views.view import FAINT, View
 if TYPE_CHECKING:
     from imlir.trace import Stage
 
+LARGEST_LISTING = 3000
+"""Of a stage with more ops than this, only the diff is shown."""
 Step = tuple[int, View, "Stage"]
 """A stage, after its number and its heading."""
 
@@ -35,5 +37,8 @@ def contents(stage: Stage) -> str:
     changes = diffs.between(stage._parent, stage)
     if not changes.pieces:
         return View.of((FAINT, "no change")).html
+    shown = view.folded(changes, "`:diff all` shows them").html
+    if stage._record.ops.total() > LARGEST_LISTING:
+        return shown
     became = sources.linked(stage.origins(), stage._core.sources)
-    return changes.html + view.details(View.of((FAINT, "what each source line has become")), became)
+    return shown + view.details(View.of((FAINT, "what each source line has become")), became)

@@ -12,7 +12,7 @@ from imlir.errors import counted
 from imlir.lowering import catalog, scripts
 from imlir.lowering.pipelines import Step
 from imlir.lowering.toolbox import Toolbox
-from imlir.views import stepper
+from imlir.views import stepper, view
 from imlir.views.view import ACCENT, ERROR, FAINT, STRONG, View
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def overview(
         pointer = (ACCENT, ">" if stage is current else " ")
         first = View.of(pointer, headline(number, stage, width), (ACCENT, _labels(stage, names)))
         steps.append((number, View.lines([first, _purpose_line(stage)]), stage))
-    listed = View.lines(heading for _, heading, _ in steps)
+    listed = view.fitted(View.lines(heading for _, heading, _ in steps))
     lines = [View(listed.pieces, lambda: stepper.markup(steps, budget, current))] if steps else []
     if trace._failure and trace._failure.step:
         lines.append(
@@ -59,7 +59,7 @@ def _labels(stage: Stage, names: Mapping[str, Stage]) -> str:
 
 def heading(number: int, stage: Stage, width: int = 0) -> View:
     """The headline, over a line on what the pass is for."""
-    return View.lines([headline(number, stage, width), _purpose_line(stage)])
+    return view.fitted(View.lines([headline(number, stage, width), _purpose_line(stage)]))
 
 
 def _purpose_line(stage: Stage) -> View:

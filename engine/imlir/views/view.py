@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import html
+import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TextIO
 
@@ -17,6 +20,9 @@ FAINT, STRONG, ERROR, ACCENT = Comment, Generic.Strong, Generic.Error, Generic.S
 ADDED, REMOVED = Generic.Inserted, Generic.Deleted
 ADDED_WORD, REMOVED_WORD = ADDED.Word, REMOVED.Word
 SHOWN_LINES = 200
+_MLIR = Text.Mlir
+"""Code is coloured only when it is drawn, as most of a long listing never is."""
+_HANGING_INDENT = " " * 6
 MONOSPACE = "font-family:monospace,monospace;font-size:13px"
 _LONGEST_FOLD = 4000
 
@@ -34,7 +40,7 @@ _STYLES: dict[_TokenType, tuple[str, str]] = {
     String: ("31", "color:#d75f5f"),
     Operator: ("", ""),
     STRONG: ("1", "font-weight:bold"),
-    ERROR: ("1;31", "color:#e5484d;font-weight:bold"),
+    ERROR: ("1;38;5;197", "color:#e5484d;font-weight:bold"),
     ACCENT: ("1;36", "color:#169aa5;font-weight:bold"),
     ADDED: ("32", "color:#2f9b47"),
     REMOVED: ("31", "color:#e5484d"),
@@ -82,13 +88,17 @@ class View:
         has_markup = any(view.markup for view in views)
         return cls(tuple(pieces), (lambda: "".join(view.html for view in views)) if has_markup else None)
 
+    def coloured(self) -> Iterator[Styled]:
+        for kind, text in self.pieces:
+            yield from colour_mlir(text) if kind is _MLIR else [(kind, text)]
+
     @property
     def plain(self) -> str:
         return printable("".join(text for _, text in self.pieces))
 
     @property
     def ansi(self) -> str:
-        styled = ((_style(kind)[0], printable(text)) for kind, text in self.pieces)
+        styled = ((_style(kind)[0], printable(text)) for kind, text in self.coloured())
         # Each line is styled by itself, for pagers and for notebooks' tracebacks.
         return "".join(
             "\n".join(f"\x1b[{code}m{line}\x1b[0m" if code and line else line for line in text.split("\n"))
@@ -97,19 +107,22 @@ class View:
 
     @property
     def spans(self) -> str:
-        styled = ((_style(kind)[1], html.escape(printable(text))) for kind, text in self.pieces)
+        styled = ((_style(kind)[1], html.escape(printable(text))) for kind, text in self.coloured())
         return "".join(f'<span style="{style}">{text}</span>' if style else text for style, text in styled)
 
     @property
     def html(self) -> str:
-        return self.markup() if self.markup else f'<pre style="margin:0;white-space:pre-wrap">{self.spans}</pre>'
+        if self.markup:
+            return self.markup()
+        return f'<pre style="{MONOSPACE};margin:0;white-space:pre-wrap;word-break:normal">{self.spans}</pre>'
 
     def print(self, stream: TextIO) -> None:
         print(self.ansi if has_colour(stream) else self.plain, file=stream, flush=True)
 
 
 def code(text: str) -> View:
-    return View.of(colour_mlir(text.rstrip("\n")))
+    text = text.rstrip("\n")
+    return View(((_MLIR, text),) if text else ())
 
 
 def split(whole: View) -> list[View]:
@@ -120,6 +133,33 @@ def split(whole: View) -> list[View]:
         lines[-1].append((kind, first))
         lines += [[(kind, other)] for other in others]
     return [View(tuple(line)) for line in lines]
+
+
+def wrapped(line: View, width: int) -> list[View]:
+    """One line as several, broken at blanks where it has them. The later ones are indented."""
+    if len(line.plain) <= width:
+        return [line]
+    characters = [(kind, character) for kind, text in line.coloured() for character in text]
+    plain, rows, indent, start = line.plain, [], "", 0
+    while len(plain) - start > (room := max(width - len(indent), 1)):
+        blank = plain.rfind(" ", start + room // 2 + 1, start + room + 1)
+        end = blank if blank > 0 else start + room
+        rows.append(View.of(indent, _joined(characters[start:end])))
+        start, indent = end + (blank > 0), _HANGING_INDENT
+    return [*rows, View.of(indent, _joined(characters[start:]))]
+
+
+def _joined(characters: Iterable[Styled]) -> list[Styled]:
+    runs = itertools.groupby(characters, lambda styled: styled[0])
+    return [(kind, "".join(character for _, character in run)) for kind, run in runs]
+
+
+def fitted(whole: View) -> View:
+    """Wrapped for the terminal, if that is where output goes."""
+    if not sys.stdout.isatty():
+        return whole
+    width = shutil.get_terminal_size().columns
+    return View(View.lines(row for line in split(whole) for row in wrapped(line, width)).pieces, whole.markup)
 
 
 def folded(whole: View, hint: str, limit: int = SHOWN_LINES) -> View:

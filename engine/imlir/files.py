@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from imlir import limits
 from imlir.building import aliases
 from imlir.building.places import Text
 from imlir.core import Core
@@ -21,6 +22,7 @@ _BYTECODE_MAGIC = b"ML\xefR"
 def read(path: Path) -> str | bytes:
     """Bytecode, or text."""
     try:
+        limits.check_size(path.stat().st_size, str(path))
         data = path.read_bytes()
     except FileNotFoundError:
         near = did_you_mean(path.name, os.listdir(path.parent)) if path.parent.is_dir() else None
@@ -61,8 +63,10 @@ def write(path: Path, data: bytes) -> None:
 def load_ir(core: Core, content: str | bytes, source: str) -> None:
     """Within an open unit. It runs nothing, and `$` has no meaning here."""
     if isinstance(content, bytes):
-        return core.builder.admission.file(content)
+        core.builder.admission.file(content)
+        return
     core.sources.add(source, 1, content)
+    limits.check_nesting(content, source)
     line = 1
     for part in _units(content):
         try:
@@ -75,7 +79,6 @@ def load_ir(core: Core, content: str | bytes, source: str) -> None:
             tokens = [t._replace(kind="mark") if t.kind == "insertion" else t for t in tokenize(part, source, line)]
             core.builder.unit(tokens, core.builder.scope)
         line += part.count("\n")
-    return None
 
 
 def _units(text: str) -> Iterator[str]:

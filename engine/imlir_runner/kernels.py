@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,6 @@ class Kernels:
             if not entry["constant"]
         }
         """The bytes of each mutable global, between calls."""
-        self.new_array: Callable[[tuple[int, ...], np.dtype[Any]], Array] = np.empty
-        """Makes the array for a result."""
         self._bundle = bundle
         self._device = device = driver.device()
         device.enter()
@@ -80,6 +78,6 @@ class Kernels:
         dtype = formats.dtype_named(port.dtype)
         if not isinstance(value, Buffer):
             return np.frombuffer(plans.bytes_of(value, dtype.itemsize), dtype).reshape(port.shape).copy()  # type: ignore[arg-type]
-        array = self.new_array(value.shape, dtype)
+        array = np.empty(value.shape, dtype)
         value.read(self._device, array)
         return array

@@ -97,7 +97,10 @@ class Follower:
 
     def _check(self, step: Step, holds: int, *numbers: int) -> list[Any]:
         if not holds:
-            raise Error(step["message"].replace("{0}", str(numbers[0])).replace("{1}", str(numbers[1])))
+            message = step["message"]
+            for at, number in enumerate(numbers):
+                message = message.replace(f"{{{at}}}", str(number))
+            raise Error(message)
         return []
 
     def _allocate(self, step: Step, *shape: int) -> list[Buffer]:

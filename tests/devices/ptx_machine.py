@@ -84,6 +84,11 @@ def fused(a, b, c):
     return np.longdouble(a) * np.longdouble(b) + np.longdouble(c)
 
 
+def picked(pair, selector):
+    byte = pair >> 8 * (selector & 7) & 255
+    return (byte >> 7) * 255 if selector & 8 else byte
+
+
 ARITHMETIC = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "xor", "neg", "abs")},
     "and": operator.and_,
@@ -103,6 +108,8 @@ ARITHMETIC = {
     "lg2": np.log2,
     "copysign": lambda a, b: np.copysign(b, a),
     "bfe": lambda a, start, length: a >> start & (1 << length) - 1,
+    "prmt": lambda a, b, order: sum(picked(a | b << 32, order >> 4 * at) << 8 * at for at in range(4)),
+    "bfi": lambda new, old, start, length: old & ~((1 << length) - 1 << start) | new % (1 << length) << start,
     "exch": lambda old, new: new,
     "cas": lambda old, expected, new: new if old == expected else old,
 }
@@ -159,12 +166,15 @@ def run_block(threads):
     warps = [dict(enumerate(threads[first : first + 32])) for first in range(0, len(threads), 32)][::-1]
     while any(warps):
         for warp in warps:
-            due, offers = list(warp), None
+            due, offers, stops = list(warp), None, {}
             while due:
-                stops = {lane: advance(warp[lane], offers) for lane in due}
-                for lane in [lane for lane, stop in stops.items() if stop is None]:
+                stops |= {lane: advance(warp[lane], offers) for lane in due}
+                for lane in [lane for lane in due if stops[lane] is None]:
                     del warp[lane]
-                offers = {lane: stop for lane, stop in stops.items() if isinstance(stop, int)}
+                shuffles = {lane: stop for lane, stop in stops.items() if isinstance(stop, tuple)}
+                narrowest = min((members for members, _ in shuffles.values()), default=0)
+                offers = {lane: word for lane, (members, word) in shuffles.items() if members == narrowest}
+                assert all(narrowest >> lane & 1 for lane in offers)
                 due = list(offers)
 
 
@@ -189,7 +199,7 @@ class Thread:
         return int(operand[2:], 16) if operand[:2] in ("0f", "0d") else int(operand.rstrip("U"), 0)
 
     def run(self, function):
-        """Yields a word at a shuffle, and "barrier" at a barrier."""
+        """Yields the mask of members and a word at a shuffle, and "barrier" at a barrier."""
         at = 0
         while True:
             guard, name, modifiers, operands = function.code[at]
@@ -203,7 +213,7 @@ class Thread:
             elif name in ("bar", "barrier"):
                 yield "barrier"
             elif name == "shfl":
-                self.shuffle(modifiers, operands, (yield self.raw(operands[1]) % 2**32))
+                self.shuffle(modifiers, operands, (yield self.raw(operands[4]) % 2**32, self.raw(operands[1]) % 2**32))
             elif name in ("local", "param"):
                 variable, size = declared(operands[0])
                 self.values[variable] = self.memory.allocate(size)

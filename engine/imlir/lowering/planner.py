@@ -18,6 +18,8 @@ from imlir.worker import workspace
 
 _MOST_STEPS = 200
 _TRANSLATABLE = ("*", "-llvm.*", "-builtin.module")
+_ONCE_OUTLINED = ("convert-vector-to-scf", "convert-scf-to-cf")
+_NOT_FOR_A_GPU = ("sparse_tensor.*", "async.*")
 _FOR_THE_CPU = re.compile(r"to-llvm|to-libm|expm1|reconcile")
 _BUFFERIZATION_ADVICE = {
     r"without `restrict`": (
@@ -60,11 +62,13 @@ def emulate_gpu(run: PipelineRun) -> None:
 
 def _lower_to_nvvm(run: PipelineRun, rules: Sequence[Rule]) -> None:
     """The kernels reach NVVM. The host's code stays in arith, memref and cf, from which a launch plan is read."""
+    if unfit := run.survey.matching(_NOT_FOR_A_GPU):
+        raise _stuck_error([op for op in workspace.operations(run.module) if op.name in unfit], "nvvm", {})
     _settle(run, "linalg", rules)
     _follow(run, ROUTES["fusion"])
     _settle(run, "memref", rules)
     _follow(run, ROUTES["mapping"])
-    _settle(run, "cf", [rule for rule in rules if rule.name != "convert-scf-to-cf"])
+    _settle(run, "cf", [rule for rule in rules if rule.name not in _ONCE_OUTLINED])
     _follow(run, [rule for rule in rules if rule.level in ("llvm", "nvvm") and not _FOR_THE_CPU.search(rule.name)])
     _follow(run, ROUTES["kernels"])
     homes = [op for op in workspace.operations(run.module) if op.name == "gpu.module"]

@@ -130,9 +130,10 @@ class _OnGpu(Compiled):
         for name, first in self._first_contents.items():
             self._kernels.variables[name] = self._global(name, first)
         with devices.reporting():
-            results, *seconds = self._kernels(crossing.as_arrays(arguments, self._inputs))
+            results, kernel_seconds, transfer_seconds = self._kernels(crossing.as_arrays(arguments, self._inputs))
         pairs = zip(results, self._program.results, strict=True)
-        return [crossing.exported(arrays.normalized(array, element_of(text))) for array, text in pairs], *seconds
+        sent = [crossing.exported(arrays.normalized(array, element_of(text))) for array, text in pairs]
+        return sent, kernel_seconds, transfer_seconds
 
     def _global(self, name: str, first: Array) -> Array:
         """The session's own copy, which the other back ends use too."""

@@ -139,6 +139,8 @@ class Reader:
         groups = operand_groups(self._op)
         if groups[7]:
             raise Error("clusters of blocks cannot be launched")
+        if vector := next((value for value in groups[11] if isinstance(value.type, ir.VectorType)), None):
+            raise Error(f"a kernel cannot take a `{vector.type}` from the host", help="pass it in a memref")
         home, *_, kernel = self._op.attributes["kernel"].value
         operands = [*(size for (size,) in groups[1:7]), *(groups[10] or [0]), *groups[11]]
         widths = [0 if isinstance(value.type, ir.MemRefType) else width_of(value.type) for value in groups[11]]
@@ -146,7 +148,7 @@ class Reader:
 
     def _assertion(self) -> None:
         message = self._op.attributes["msg"].value_bytes.decode(errors="replace")
-        self._add("check", [self._op.operands[0], 0, 0], message=f"assertion failed: {message}")
+        self._add("check", message=f"assertion failed: {message}")
 
     def _call(self) -> None:
         if callees.callee_of(self._op) == checks.CHECK:

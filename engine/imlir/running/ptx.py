@@ -69,7 +69,8 @@ def of_module(module: Any) -> str:
     builder.getModulePassManager().run(whole, builder)
     for name in (function.name for function in whole.functions if function.is_declaration):
         if not name.startswith("llvm.") and name not in _IN_THE_DRIVER:
-            raise Error(f"a kernel calls `@{name}`, which has no body", _place_of(module, name))
+            plain = name.removeprefix("_mlir_ciface_")
+            raise Error(f"a kernel calls `@{plain}`, which has no body", _place_of(module, plain))
     return str(machine.emit_assembly(whole))
 
 
@@ -90,6 +91,8 @@ def _for_target(part: Any, machine: Any) -> Any:
 def _translated(home: Any, context: Any) -> Any:
     try:
         text = bindings.llvm.translate_module_to_llvmir(home)
+        # Upstream defines dynamic workgroup memory as empty, and only a declaration gets the launch's size.
+        text = re.sub(r"= internal (addrspace\(3\) global \[0 x i8\]) undef", r"= external \1", text)
         return _llvm().parse_assembly(_in_older_syntax(text), context)
     except ir.MLIRError as error:
         said = workspace.diagnostic_of(error)

@@ -45,7 +45,7 @@ class Callee:
         cls, entry: str, type_: str, span: Span | None, symbols: Sequence[Symbol], text: str = "", description: str = ""
     ) -> Callee:
         """`text` defines the entry, unless it is one of `symbols`."""
-        source = linking.module([*(symbol.text for symbol in symbols), text], {"gpu.container_module": "unit"})
+        source = linking.module([*(symbol.text for symbol in symbols), text], {})
         return cls(
             source, entry, type_, span, {symbol.name: symbol for symbol in symbols}, description or f"`@{entry}`"
         )
@@ -200,7 +200,7 @@ class _Transfer:
         assert dtype is not None
         below = [block for block in self._blocks if block.offset <= value.base]
         buffer = Buffer(max(below, key=lambda block: block.offset), value, dtype if is_shared else dtype.base)
-        return buffer if is_shared else buffer.array.copy()
+        return buffer if is_shared else buffer.handed_over()
 
     def _allocate(self, size: int) -> int:
         self._blocks.append(self._runner.worker.arena.allocate(size))

@@ -180,6 +180,3 @@ def optimized_hlo(program: Program) -> str:
         message = f"XLA compiles for static shapes, and `@{program.entry}` has an argument without one"
         raise Error(message, program.span, help="emit a function that calls it with static shapes")
     return executable(specialized(program, shapes).bytecode, "xla", program.span).hlo
-
-
-Compiled = Offload  # type: ignore[misc, assignment]

@@ -112,7 +112,7 @@ class Builder(Inserter):
             self.fill(op.regions[1], [], "scf.yield", otherwise)
         return list(op.results)
 
-    def launch(self, blocks: Index, threads: Index, body: Callable[[Builder, Any, Any], None]) -> Any:
+    def launch(self, blocks: Index, threads: Index, body: Body) -> Any:
         """In one dimension. `body` takes the numbers of the block and of the thread."""
         one = self.constant(1)
         sizes = [self.index(blocks), one, one, self.index(threads), one, one]

@@ -14,7 +14,7 @@ from imlir.worker import workspace
 def run(module: Any) -> None:
     functions = editing.top_level(module, "func.func")
     for name, function in functions.items():
-        for callee in {callee_of(op) for op in workspace.operations(function)} & functions.keys() - {name}:
+        for callee in functions.keys() & {callee_of(op) or name for op in workspace.operations(function)} - {name}:
             functions[callee].attributes["sym_visibility"] = ir.StringAttr.get("private")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from imlir.bindings import ir
 from imlir.errors import Error
 from imlir.lowering import editing
-from imlir.lowering.gpu.building import Builder, Index, ancestors, body_of, ops_of, word_of
+from imlir.lowering.gpu.building import Builder, Index, ancestors, body_of, known, ops_of, word_of
 from imlir.syntax.tokens import symbol_reference
 from imlir.syntax.types import bit_width, element_of, is_float
 from imlir.worker import workspace
@@ -23,6 +23,9 @@ def run(module: Any) -> None:
     for op in workspace.operations(module):
         if op.name in _EXPANSIONS:
             editing.replace(op, _EXPANSIONS[op.name](Builder(op), op))
+    for op in workspace.operations(module):
+        if op.name == "gpu.shuffle" and word_of(op.attributes["mode"]) == "up" and known(op.operands[2]) != WARP:
+            editing.replace(op, _shuffled_up(Builder(op), op))
     for op in workspace.operations(module):
         if op.name == "gpu.shuffle" and str(op.results[0].type) not in ("i32", "f32"):
             editing.replace(op, _shuffled_in_words(Builder(op), op))
@@ -120,6 +123,15 @@ def _rotate(at: Builder, op: Any) -> list[Any]:
     moved = at.math("andi", at.math("addi", lane, offset), width - 1)
     source = at.math("addi", moved, at.math("andi", lane, -width))
     return [_shuffle(at, "idx", op.operands[0], source, width)[0], at.holds("ult", lane, width)]
+
+
+def _shuffled_up(at: Builder, op: Any) -> list[Any]:
+    """For part of a warp, upstream tells the hardware that the last lanes take part, where the op says the first."""
+    distance, width = (at.value("arith.index_cast", [number], "index") for number in list(op.operands)[1:])
+    lane = _lane(at)
+    is_valid = at.holds("sle", distance, lane)
+    source = at.select(is_valid, at.math("subi", lane, distance), lane)
+    return [_shuffle(at, "idx", op.operands[0], source, width)[0], is_valid]
 
 
 def _shuffled_in_words(at: Builder, op: Any) -> list[Any]:

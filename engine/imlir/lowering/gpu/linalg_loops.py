@@ -67,7 +67,7 @@ class _Nest:
         at = Builder(self._op)
         self._sizes = [at.size(*self._bounds[loop]) for loop in self._loops]
         if self._parallel:
-            self._parallel_loop(at, self._parallel, [], lambda inside, point: self._element(inside, point) or [])
+            self._parallel_loop(at, self._parallel, [], self._element)
         else:
             self._element(at, {})
 

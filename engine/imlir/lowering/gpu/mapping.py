@@ -119,7 +119,7 @@ def _thread_for_each(loop: Any) -> None:
 
 def _as_one_block(loop: Any) -> None:
     at = Builder(loop)
-    cells = [at.allocate("memref.alloc", f"memref<{result.type}>") for result in loop.results]
+    cells = [serial.cell_for(at, result) for result in loop.results]
 
     def kernel(at: Builder, block: Any, thread: Any) -> None:
         totals = _shared(at, loop, thread, MOST_THREADS)

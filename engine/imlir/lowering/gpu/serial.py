@@ -6,12 +6,14 @@ keeps what a launch plan can say: sizes, views, allocations, control flow and ca
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from imlir.bindings import ir
+from imlir.errors import Error
 from imlir.lowering import editing
 from imlir.lowering.gpu import callees
 from imlir.lowering.gpu.building import Builder, ancestors, blocks_of, body_of, ops_of
@@ -61,6 +63,13 @@ def keep_buffers_in_threads(launch: Any) -> None:
         editing.replace(op, [Builder(ops_of(body_of(launch))[0]).allocate("memref.alloca", op.result.type)])
 
 
+def cell_for(at: Builder, value: Any) -> Any:
+    """A buffer through which a kernel can hand `value` to the host."""
+    if not isinstance(value.type, ir.IntegerType | ir.IndexType | ir.FloatType | ir.ComplexType | ir.VectorType):
+        raise Error(f"a value of the type `{value.type}` cannot leave a kernel", workspace.span_of(value.location))
+    return at.allocate("memref.alloc", f"memref<{value.type}>")
+
+
 def _holds_a_buffer(values: Sequence[Any]) -> bool:
     return any(isinstance(value.type, ir.MemRefType | ir.UnrankedMemRefType) for value in values)
 
@@ -82,24 +91,21 @@ def _is_vector_choice(op: Any) -> bool:
 
 
 def _wrap_within(parent: Any) -> None:
-    for block in blocks_of(parent):
-        stretch: list[Any] = []
-        *ops, terminator = ops_of(block)
-        for op in ops:
-            if not _stays_on_host(op):
-                stretch.append(op)
-                continue
-            _wrap(stretch, op)
-            stretch = []
-            if op.name != "gpu.launch":
-                _wrap_within(op)
-        _wrap(stretch, terminator)
+    for block in reversed(blocks_of(parent)):
+        groups = [(stays, list(ops)) for stays, ops in itertools.groupby(ops_of(block)[:-1], _stays_on_host)]
+        # From the end, so that the users of a value are in their kernels before they are given loads of it.
+        for stays, ops in reversed(groups):
+            if not stays:
+                _wrap(ops)
+            for op in ops if stays else ():
+                if op.name != "gpu.launch":
+                    _wrap_within(op)
 
 
-def _wrap(stretch: list[Any], following: Any) -> None:
+def _wrap(stretch: list[Any]) -> None:
     """The ends of a stretch that the plan can do itself are left to it, except loads that would make it wait."""
     while stretch and _can_be_planned(stretch[-1]):
-        following = stretch.pop()
+        stretch.pop()
     while stretch and _can_be_planned(stretch[0]) and stretch[0].name != "memref.load":
         stretch.pop(0)
     if not stretch:
@@ -114,9 +120,9 @@ def _wrap(stretch: list[Any], following: Any) -> None:
     for result in [result for op in stretch for result in op.results]:
         uses = [(use.owner.operation, use.operand_number) for use in result.uses]
         if outside := [(user, at) for user, at in uses if launch not in ancestors(user)]:
-            cell = Builder(launch).allocate("memref.alloc", f"memref<{result.type}>")
+            cell = cell_for(Builder(launch), result)
             Builder(end).store(result, cell)
-            loaded = Builder(following).load(cell)
+            # Each user loads it for itself, so that one in a kernel does not make the host wait.
             for user, at in outside:
-                user.operands[at] = loaded
+                user.operands[at] = Builder(user).load(cell)
     keep_buffers_in_threads(launch)

@@ -41,7 +41,7 @@ class _Floats:
     def __init__(self, op: Any) -> None:
         self._at, self._type = Inserter(op), str(op.result.type)
         self.element = element_of(self._type)
-        self.format = np.finfo({"f32": np.float32, "f64": np.float64}[self.element])
+        self.format: Any = np.finfo(self.element.replace("f", "float"))
         self.bias = self.format.maxexp - 1
         self._bits = self._type.replace(self.element, f"i{self.format.bits}")
 

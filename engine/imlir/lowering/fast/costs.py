@@ -43,7 +43,7 @@ def _cost(op: Any) -> tuple[int, int]:
 
 
 def _trips(op: Any) -> int:
-    bounds = [producer(value) for value in op.operands[:3]] if op.name == "scf.for" else [None]
+    bounds: list[Any] = [producer(value) for value in op.operands[:3]] if op.name == "scf.for" else [None]
     if not all(bound is not None and bound.name == "arith.constant" for bound in bounds):
         return 1
     start, stop, step = (bound.attributes["value"].value for bound in bounds)

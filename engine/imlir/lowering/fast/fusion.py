@@ -12,7 +12,7 @@ from typing import Any
 from imlir.lowering.editing import replace
 from imlir.lowering.fast import products, transforms
 from imlir.lowering.fast.building import Builder, outlined
-from imlir.lowering.fast.structure import ops_of, producer, structured, structured_in, users
+from imlir.lowering.fast.structure import is_parameter, ops_of, producer, structured, structured_in, users
 from imlir.worker import workspace
 
 _RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
@@ -93,38 +93,57 @@ def _may_change_tensors(op: Any) -> bool:
 
 
 def _fuse(stretch: Sequence[Any]) -> None:
-    members = set(stretch)
-    wanted = [value for op in stretch for value in op.results if not members.issuperset(users(value))]
+    for op in filter(None, map(structured, stretch)):
+        # An `outs` that only gives the shape would count as a use.
+        if len(op.outputs) == 1 and not op.reduced and not op.outputs[0].is_read:
+            op.op.operands[len(op.op.operands) - 1] = _destination(op.outputs[0].value)
+    made = _results(stretch)
+    wanted = [value for op in stretch for value in op.results if not _is_used_only_for(value, made)]
     # Upstream fuses only a value with one use, so to return a value keeps it as it is.
-    function, arguments = outlined(stretch, "imlir.stretch", [*wanted, *_broadcast_results(stretch)])
+    function, arguments = outlined(stretch, "imlir.stretch", [*wanted, *_broadcast_results(stretch, made)])
     transforms.run_passes(function, *_FUSION)
     *body, end = ops_of(function)
     mapping = dict(zip(function.regions[0].blocks[0].arguments, arguments, strict=True))
     Builder(stretch[-1]).copy(body, mapping)
-    fused = [producer(mapping[op.results[0]]) for op in body if op.results]
+    fused = [producer(mapping[op.results[0]]) for op in body]
     for old, new in zip(wanted, [mapping[value] for value in end.operands], strict=False):
-        _keep_destination(old, new, set(fused))
+        if new in _results(fused):
+            _keep_destination(old, new)
         old.replace_all_uses_with(new)
-    function.erase()
-    for op in reversed(stretch):
+    for op in (function, *reversed(stretch)):
         op.erase()
-    for op in reversed(fused.copy()):
-        if not any(map(users, op.results)):
-            fused.remove(op)
+    _reuse_inputs(_without_unused(fused))
+
+
+def _results(ops: Sequence[Any]) -> set[Any]:
+    """Values stand in for ops in sets, since an op's hash changes with its operands."""
+    return {value for op in ops for value in op.results}
+
+
+def _is_used_only_for(value: Any, results: set[Any]) -> bool:
+    return all(not results.isdisjoint(user.results) for user in users(value))
+
+
+def _without_unused(ops: Sequence[Any]) -> list[Any]:
+    kept = []
+    for op in reversed(ops):
+        if any(map(users, op.results)):
+            kept.append(op)
+        else:
             op.erase()
-    _reuse_inputs(fused)
+    return kept[::-1]
 
 
-def _broadcast_results(stretch: Sequence[Any]) -> list[Any]:
+def _broadcast_results(stretch: Sequence[Any], made: set[Any]) -> list[Any]:
     """Computed values that are used many times over. Fused, they would be computed as often."""
-    found, members = [], set(stretch)
+    found = []
     for op in filter(None, map(structured, stretch)):
         for access in op.inputs:
             if len(access.loops) < len(op.extents):
                 value = access.value
-                while (source := producer(value)) in members and _only_moves(source):
-                    value = source.operands[0]
-                found += [value] if producer(value) in members else []
+                while value in made and _only_moves(producer(value)):
+                    value = producer(value).operands[0]
+                found += [value] if value in made else []
     return found
 
 
@@ -132,27 +151,28 @@ def _only_moves(op: Any) -> bool:
     return op.name in _RESHAPES or (len(op.operands) == 2 and len(ops_of(op)) == 1)
 
 
-def _keep_destination(old: Any, new: Any, fused: set[Any]) -> None:
+def _keep_destination(old: Any, new: Any) -> None:
     """Upstream gives each result a new tensor. In a loop that updated one in place, that would allocate each time."""
     destination = _destination(old)
     source = producer(destination)
-    is_given = source is None or not source.name.startswith(("tensor.empty", "arith.constant", *_RESHAPES))
-    if is_given and producer(new) in fused and destination.type == new.type:
+    is_new = source is not None and source.name.startswith(("tensor.empty", "arith.constant", *_RESHAPES))
+    is_given = not is_new and not is_parameter(destination)
+    if is_given and destination.type == new.type:
         _write_into(producer(new), destination)
 
 
 def _reuse_inputs(fused: Sequence[Any]) -> None:
     """An elementwise op that is the last to read an intermediate result writes over it, while it is in the cache."""
-    earlier = set()
+    earlier: set[Any] = set()
     for op in fused:
-        earlier.add(op)
+        earlier.update(op.results)
         if (found := structured(op)) is None:
             continue
         output = found.outputs[0]
         for access in found.inputs:
             is_alike = access.type == output.type and access.subscripts == output.subscripts
-            is_intermediate = (source := producer(access.value)) in earlier and source.name == "linalg.generic"
-            if is_alike and is_intermediate and earlier.issuperset(users(access.value)):
+            is_intermediate = access.value in earlier and producer(access.value).name == "linalg.generic"
+            if is_alike and is_intermediate and _is_used_only_for(access.value, earlier):
                 _write_into(op, access.value)
 
 

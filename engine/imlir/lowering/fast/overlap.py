@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from imlir.lowering.fast.building import Builder, Index
-from imlir.lowering.fast.structure import Access, Structured, producer
+from imlir.lowering.fast.structure import Access, Structured, is_parameter, producer
 from imlir.syntax.types import bit_width
 
 VIEWS = tuple(
@@ -52,14 +52,9 @@ def doubtful_pairs(ops: Sequence[Structured]) -> list[tuple[Access, Access]]:
 def _are_apart(first: Any, second: Any) -> bool:
     def is_known(buffer: Any) -> bool:
         op = producer(buffer)
-        return op.name in (*_ALLOCATIONS, "memref.get_global") if op else _is_parameter(buffer)
+        return op.name in (*_ALLOCATIONS, "memref.get_global") if op else is_parameter(buffer)
 
     return first != second and is_known(first) and is_known(second) and any(map(is_allocated_here, (first, second)))
-
-
-def _is_parameter(argument: Any) -> bool:
-    holder = argument.owner.owner.operation
-    return holder.name == "func.func" and holder.regions[0].blocks[0] == argument.owner
 
 
 def condition(at: Builder, ops: Sequence[Structured]) -> Any:

@@ -76,7 +76,7 @@ def _factor(op: Structured, value: Any) -> Factor | None:
         return None
     element = value if cast is None else cast.operands[0]
     access = next((a for a in op.inputs if a.argument == element and a.type.element in _FACTORS), None)
-    return access and Factor(access, cast and cast.name)
+    return Factor(access, cast and cast.name) if access else None
 
 
 def fill_value(op: Structured) -> Any:

@@ -154,5 +154,12 @@ def producer(value: Any) -> Any:
     return value.owner.operation if isinstance(value, ir.OpResult) else None
 
 
+def is_parameter(value: Any) -> bool:
+    if producer(value) is not None:
+        return False
+    holder = value.owner.owner.operation
+    return holder.name == "func.func" and holder.regions[0].blocks[0] == value.owner
+
+
 def users(value: Any) -> list[Any]:
     return [use.owner.operation for use in value.uses]

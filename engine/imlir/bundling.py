@@ -11,6 +11,7 @@ import numpy as np
 from imlir import files
 from imlir.core import Core
 from imlir.errors import Error, Span, did_you_mean, pointing_at
+from imlir.lowering import editing
 from imlir.running import arrays, gpu, xla
 from imlir.running.program import Program
 from imlir.running.runner import Callee
@@ -75,10 +76,11 @@ def _compiled(program: Program, backend: str, shapes: xla.Shapes | None) -> Bund
     shapes = xla.static_shapes(program) if shapes is None else shapes
     if shapes is None:
         raise Error("XLA compiles for static shapes, and some are not known", help="give an example's arguments")
-    code = xla.specialized(program, shapes)
+    module = xla.specialized(program, shapes)
+    returned = editing.top_level(module, "func.func")["main"].attributes["function_type"].value.results
     inputs = [_port(text, shape) for text, shape in zip(program.inputs, shapes, strict=True)]
-    results = [_port(text, shape) for text, shape in zip(program.results, code.result_shapes, strict=True)]
-    return Bundle(program.entry, backend, inputs, results, {formats.STABLEHLO: code.bytecode})
+    results = [_port(text, tuple(type_.shape)) for text, type_ in zip(program.results, returned, strict=True)]
+    return Bundle(program.entry, backend, inputs, results, {formats.STABLEHLO: xla.portable(module)})
 
 
 def _port(text: str, shape: tuple[int, ...]) -> Port:

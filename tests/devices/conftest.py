@@ -60,7 +60,7 @@ def gpu_session(shared_gpu_session, fake_gpu, monkeypatch):
 
 @pytest.fixture
 def has_gpu(session):
-    return session._core.runner.devices()[-1].is_usable
+    return session.devices()[-1].is_usable
 
 
 @pytest.fixture(scope="session")

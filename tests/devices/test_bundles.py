@@ -43,6 +43,19 @@ def test_the_samples_and_bundles_of_version_1_pass_without_imlir(tmp_path, fake_
     assert done.returncode == 0
 
 
+def test_chlo_goes_into_a_bundle_as_stablehlo(session, tmp_path):
+    session.execute("""func.func @f(%x: tensor<2x3xf32>, %y: tensor<3xf32>) {
+      %sum = chlo.broadcast_add %x, %y : (tensor<2x3xf32>, tensor<3xf32>) -> tensor<2x3xf32>
+      %bent = math.erf %sum
+      %top, %places = chlo.top_k(%bent, k = 2) : tensor<2x3xf32> -> (tensor<2x2xf32>, tensor<2x2xi32>)
+      return %top, %places
+    }""")
+    example = [[[0, 1, 0], [1, 0, 0]], [0.1, 0.2, 0.3]]
+    assert session["@f"](*example, backend="xla")[1].tolist() == [[1, 2], [0, 2]]
+    session["@f"].export(tmp_path / "f.bundle", backend="xla", example=example)
+    assert check_on_a_bare_host(tmp_path, {}, ".").stdout.startswith("ok      f.bundle: on xla")
+
+
 def test_the_checker_reports_each_failure(session, tmp_path, fake_gpu):
     session.execute(f"{SCALE}\n:export @f([1, 2], 3) {tmp_path}/good.bundle\n:export @f {tmp_path}/bare.bundle on gpu")
     good = formats.read(tmp_path / "good.bundle")

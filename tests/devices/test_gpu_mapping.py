@@ -222,7 +222,7 @@ def test_imlirs_runtime_serves_the_host(gpu_session, capsys):
     ],
 )
 def test_errors_name_their_line(gpu_session, text, arguments, message):
-    if "plugin" in message and not gpu_session._core.runner.devices()[-1].help:
+    if "plugin" in message and not gpu_session.devices()[-1].help:
         pytest.skip("the plugin is installed")
     with pytest.raises(imlir.Error, match=rf"(?s){re.escape(message)}.* \| "):
         run(gpu_session, f"func.func @f{text}", *arguments)

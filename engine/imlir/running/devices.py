@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import imlir_runner
 from imlir.errors import Error, Note, Span
 from imlir.running.program import DeviceFault
-from imlir_runner import driver
+from imlir_runner import driver, xla
 from imlir_runner.errors import Fault
 
 _PLUGIN_GROUP = "jax_plugins"
@@ -51,11 +53,30 @@ def require_gpu() -> driver.Device:
         raise Error(f"there is no GPU to run on: {error.message}", help=fix) from None
 
 
-def configure_jax() -> None:
-    """Before it is imported. Left to itself, it would probe for devices and warn, and take most of a GPU's memory."""
+def start_jax(backend: str) -> None:
+    """CUDA is left alone until it is asked for, so that it cannot slow or break the back end `xla`."""
+    jax = _jax()
+    if backend == "gpu" and jax.config.jax_platforms == "cpu":
+        jax.config.update("jax_platforms", "cuda,cpu")
+        jax.extend.backend.clear_backends()
+        try:
+            xla.client("cuda")
+        except imlir_runner.Error:
+            jax.config.update("jax_platforms", "cpu")
+            raise
+
+
+@functools.cache
+def _jax() -> Any:
+    os.environ["JAX_PLATFORMS"] = "cpu"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # XLA would take most of a GPU's memory at once, and leave little for our own kernels.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    os.environ["JAX_PLATFORMS"] = "cuda,cpu" if has_cuda_plugin() and _gpu().is_usable else "cpu"
+    import jax.extend.backend
+
+    # With no GPU, an installed plugin logs a traceback even when only the CPU is wanted.
+    logging.getLogger("jax._src.xla_bridge").disabled = has_cuda_plugin() and not _gpu().is_usable
+    return jax
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from imlir import bindings
 from imlir.bindings import ir
@@ -24,7 +24,8 @@ from imlir_runner.xla import Executable
 Shapes = tuple[tuple[int, ...], ...]
 
 _STABLEHLO_VERSION = "1.12.0"
-"""What programs are written as. Every jaxlib that imlir allows reads it."""
+"""What bundles are written as. Every jaxlib that imlir allows reads it."""
+_REFINE = "stablehlo-refine-shapes, stablehlo-canonicalize-dynamism, stablehlo-refine-shapes"
 _CACHED_SHAPES = 64
 _NATIVE = re.compile(r"(stablehlo|chlo|func)\.|builtin\.module|linalg\.yield")
 
@@ -56,7 +57,7 @@ class OnXla(Compiled):
 
     def _compile(self, shapes: Shapes) -> tuple[Executable, float]:
         start = time.perf_counter()
-        compiled = executable(specialized(self._program, shapes).bytecode, self.served_by, self._program.span)
+        compiled = executable(specialized(self._program, shapes), self.served_by, self._program.span)
         return compiled, time.perf_counter() - start
 
     def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:
@@ -72,20 +73,20 @@ class Offload:
 
     def __init__(self, text: str, span: Span | None) -> None:
         self._span = span
-        self._executable = executable(portable(workspace.load(text)), "xla", span)
+        self._executable = executable(workspace.load(text), "xla", span)
 
     def __call__(self, *arguments: Array) -> list[Array]:
         with devices.reporting(self._span):
             return self._executable(arguments)[0]
 
 
-def executable(code: bytes, backend: str, span: Span | None) -> Executable:
+def executable(module: Any, backend: str, span: Span | None) -> Executable:
     if backend == "gpu" and not devices.has_cuda_plugin():
         raise Error("StableHLO runs on a GPU through XLA's CUDA plugin, which is not installed", help=driver.INSTALL)
     serve.announce("compiling with XLA")
-    devices.configure_jax()
     with devices.reporting(span):
-        return Executable(code, "cuda" if backend == "gpu" else "cpu")
+        devices.start_jax(backend)
+        return Executable(bindings.printed(module.operation).encode(), "cuda" if backend == "gpu" else "cpu")
 
 
 def static_shapes(program: Program) -> Shapes | None:
@@ -94,12 +95,7 @@ def static_shapes(program: Program) -> Shapes | None:
     return None if any(shape is None or None in shape for shape in shapes) else tuple(shapes)
 
 
-class Code(NamedTuple):
-    bytecode: bytes
-    result_shapes: Shapes
-
-
-def specialized(program: Program, shapes: Shapes) -> Code:
+def specialized(program: Program, shapes: Shapes) -> Any:
     """The program in StableHLO and CHLO, with static shapes, and with its entry as `@main`."""
     module = _checked(program)
     functions = editing.top_level(module, "func.func")
@@ -112,22 +108,23 @@ def specialized(program: Program, shapes: Shapes) -> Code:
         _run(module, "inline{default-pipeline=cse}, symbol-dce")
         to_stablehlo.convert(module, shapes)
     if not _is_ready(module):
-        _run(module, "stablehlo-refine-shapes, stablehlo-canonicalize-dynamism, stablehlo-refine-shapes")
+        _run(module, _REFINE)
     for op in workspace.operations(module):
         for type_ in op.results.types:
             if isinstance(type_, ir.ShapedType) and not type_.has_static_shape:
                 message = f"XLA needs static shapes, and that of this `{op.name}` does not follow from the arguments'"
                 raise Error(message, workspace.span_of(op.location))
-    results = functions[program.entry].attributes["function_type"].value.results
-    return Code(portable(module), tuple(tuple(getattr(type_, "shape", ())) for type_ in results))
+    return module
 
 
 def portable(module: Any) -> bytes:
-    """StableHLO's versioned bytecode, which other releases of XLA read."""
+    """StableHLO's versioned bytecode, which other releases of XLA read. CHLO has no versions, so it is spelled out."""
+    if any(op.name.startswith("chlo.") for op in workspace.operations(module)):
+        _run(module, f"chlo-legalize-to-stablehlo, canonicalize, {_REFINE}")
     try:
-        return bindings.load("_mlir_libs._stablehlo").serialize_portable_artifact(module, _STABLEHLO_VERSION, True)
+        return bindings.load("_mlir_libs._stablehlo").serialize_portable_artifact(module, _STABLEHLO_VERSION)
     except ValueError:
-        raise Error(f"this needs a newer StableHLO than {_STABLEHLO_VERSION}") from None
+        raise Error(f"this cannot be written as version {_STABLEHLO_VERSION} of StableHLO") from None
 
 
 def _checked(program: Program) -> Any:
@@ -179,4 +176,4 @@ def optimized_hlo(program: Program) -> str:
     if shapes is None:
         message = f"XLA compiles for static shapes, and `@{program.entry}` has an argument without one"
         raise Error(message, program.span, help="emit a function that calls it with static shapes")
-    return executable(specialized(program, shapes).bytecode, "xla", program.span).hlo
+    return executable(specialized(program, shapes), "xla", program.span).hlo

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -74,8 +73,6 @@ def _jax() -> Any:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax.extend.backend
 
-    # With no GPU, an installed plugin logs a traceback even when only the CPU is wanted.
-    logging.getLogger("jax._src.xla_bridge").disabled = has_cuda_plugin() and not _gpu().is_usable
     return jax
 
 

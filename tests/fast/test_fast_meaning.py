@@ -92,9 +92,12 @@ def test_views_that_overlap_see_each_others_writes(paths, shift):
 
 def test_a_product_on_strided_views_writes_only_its_view(each_width):
     each_width.define("""func.func @main(%a: memref<60x90xf32>, %c: memref<60x90xf32>) {
-      %left = memref.subview %a[1, 2] [13, 21] [2, 3] : memref<60x90xf32> to memref<13x21xf32, strided<[180, 3], offset: 92>>
-      %right = memref.subview %a[5, 0] [21, 37] [1, 2] : memref<60x90xf32> to memref<21x37xf32, strided<[90, 2], offset: 450>>
-      %to = memref.subview %c[3, 4] [13, 37] [1, 1] : memref<60x90xf32> to memref<13x37xf32, strided<[90, 1], offset: 274>>
+      %left = memref.subview %a[1, 2] [13, 21] [2, 3]
+        : memref<60x90xf32> to memref<13x21xf32, strided<[180, 3], offset: 92>>
+      %right = memref.subview %a[5, 0] [21, 37] [1, 2]
+        : memref<60x90xf32> to memref<21x37xf32, strided<[90, 2], offset: 450>>
+      %to = memref.subview %c[3, 4] [13, 37] [1, 1]
+        : memref<60x90xf32> to memref<13x37xf32, strided<[90, 1], offset: 274>>
       linalg.matmul ins(%left, %right) outs(%to)
       return
     }""")

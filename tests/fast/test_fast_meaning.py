@@ -143,6 +143,20 @@ def test_results_share_no_memory_with_each_other_or_with_later_ones(paths):
     assert (part == 2).all() and (second == 5).all()
 
 
+def test_a_tensor_of_a_buffer_is_read_before_a_loop_overwrites_the_buffer(paths):
+    paths.define("""func.func @main(%m: memref<100xf32>) {
+      %t = bufferization.to_tensor %m restrict : memref<100xf32> to tensor<100xf32>
+      %square = arith.mulf %t, %t
+      %zero = arith.constant 0.0 : f32
+      affine.for %i = 0 to 100 {
+        affine.store %zero, %m[%i] : memref<100xf32>
+      }
+      %r = arith.addf %square, %square
+      return %r
+    }""")
+    assert (paths.call(np.full(100, 3, np.float32))[0] == 18).all()
+
+
 def test_a_loop_that_updates_a_tensor_agrees(paths):
     paths.compare(
         """func.func @main(%a: tensor<40x40xi32>) {

@@ -12,7 +12,7 @@ from typing import Any
 from imlir.lowering.editing import replace
 from imlir.lowering.fast import products, transforms
 from imlir.lowering.fast.building import Builder, outlined
-from imlir.lowering.fast.structure import is_parameter, ops_of, producer, structured, structured_in, users
+from imlir.lowering.fast.structure import is_check, is_parameter, ops_of, producer, structured, structured_in, users
 from imlir.worker import workspace
 
 _RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
@@ -75,7 +75,9 @@ def _stretches(block: Any) -> Iterator[list[Any]]:
         if _is_fusable(op):
             stretch.append(op)
             made.update(op.results)
-        elif _may_change_tensors(op) or any(v in made for inner in workspace.operations(op) for v in inner.operands):
+        elif any(
+            _may_change_tensors(inner) or not made.isdisjoint(inner.operands) for inner in workspace.operations(op)
+        ):
             yield stretch
             stretch, made = [], set()
 
@@ -89,7 +91,8 @@ def _is_fusable(op: Any) -> bool:
 
 def _may_change_tensors(op: Any) -> bool:
     """A tensor that is tied to a buffer must be read where it was."""
-    return op.name.startswith("bufferization.") or any("memref<" in str(value.type) for value in op.operands)
+    is_opaque = op.name.startswith("bufferization.") or ("call" in op.name and not is_check(op))
+    return is_opaque or any("memref<" in str(value.type) for value in op.operands)
 
 
 def _fuse(stretch: Sequence[Any]) -> None:

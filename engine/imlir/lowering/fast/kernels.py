@@ -9,7 +9,7 @@ from typing import Any
 from imlir.lowering import editing
 from imlir.lowering.fast import KERNEL, costs, overlap, products, tiling, transforms
 from imlir.lowering.fast.building import Builder, name_of, outlined
-from imlir.lowering.fast.structure import Structured, structured_in
+from imlir.lowering.fast.structure import Structured, is_check, structured_in
 from imlir.syntax.types import is_float, is_integer
 from imlir.worker import workspace
 
@@ -18,7 +18,6 @@ _LEAST_SHARE = 1 / 8192
 _LONGEST_GROUP = 16
 _HOSTS = re.compile(r"func\.func|scf\..*|affine\..*|memref\.alloca_scope")
 _TOUCHES_NO_ELEMENT = re.compile(r"(arith|index)\..*|affine\.(apply|min|max)|memref\.(alloca?|dim|get_global)")
-_CHECK = "imlir.check"
 
 
 def run(module: Any) -> None:
@@ -60,9 +59,7 @@ def _groups(block: Any, tunable: dict[Any, Structured]) -> Iterator[list[Structu
 
 
 def _can_be_passed(op: Any) -> bool:
-    if op.name == "func.call" and op.attributes["callee"].value == _CHECK:
-        return True
-    return op.name in overlap.VIEWS or bool(_TOUCHES_NO_ELEMENT.fullmatch(op.name))
+    return is_check(op) or op.name in overlap.VIEWS or bool(_TOUCHES_NO_ELEMENT.fullmatch(op.name))
 
 
 def _can_lead(op: Structured, group: Sequence[Structured]) -> bool:

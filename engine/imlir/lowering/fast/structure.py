@@ -161,5 +161,10 @@ def is_parameter(value: Any) -> bool:
     return holder.name == "func.func" and holder.regions[0].blocks[0] == value.owner
 
 
+def is_check(op: Any) -> bool:
+    """For the calls that `running/checks.py` inserts. They may end the program, and touch nothing."""
+    return op.name == "func.call" and op.attributes["callee"].value == "imlir.check"
+
+
 def users(value: Any) -> list[Any]:
     return [use.owner.operation for use in value.uses]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
 
@@ -130,15 +129,18 @@ class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped the worker. It is no `Error`, so that a loop which catches errors still stops."""
 
 
-@contextmanager
-def pointing_at(span: Span | None) -> Iterator[None]:
-    """Give `span` to any error that has no place of its own."""
-    try:
-        yield
-    except Error as error:
-        if error.diagnostic.span is None:
-            error.diagnostic = replace(error.diagnostic, span=span)
-        raise
+class pointing_at:
+    """Give `span` to any error that has no place of its own. A class, as it is on every hot path."""
+
+    def __init__(self, span: Span | None) -> None:
+        self._span = span
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Error) and error.diagnostic.span is None:
+            error.diagnostic = replace(error.diagnostic, span=self._span)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str | None:

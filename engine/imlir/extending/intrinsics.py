@@ -153,3 +153,7 @@ def _overlap(first: Callable[..., Any], second: Callable[..., Any]) -> bool:
 def _without_annotations(signature: inspect.Signature) -> inspect.Signature:
     parameters = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
     return signature.replace(parameters=parameters, return_annotation=signature.empty)
+
+
+intrinsic = Intrinsic
+"""The decorator's public name."""

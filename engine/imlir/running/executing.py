@@ -15,6 +15,12 @@ _CACHED = 256
 _compiled: OrderedDict[tuple[str, str], Compiled] = OrderedDict()
 
 
+def warm_up() -> None:
+    """Load what the first call on the CPU would have to."""
+    importlib.import_module("imlir.running.cpu")
+    importlib.import_module("imlir.running.runtime").symbols()
+
+
 def prepare(key: str, backend: str, program: Program | None = None) -> None:
     """Compile. A back end is the module of this package that has its name, and a function `compile_program`."""
     program = program or serve.ask("program")

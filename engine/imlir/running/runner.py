@@ -86,7 +86,9 @@ class Runner:
         With `keep_buffers`, a memref result is a `Buffer` that aliases what it did in the call; otherwise a copy.
         """
         inputs, results = signature(callee.type)
-        key = f"{callee.digest} {self.settings} {self.toolbox.version} {list(self.externals)} {self.libraries}"
+        key = repr(
+            (callee.digest, *vars(self.settings).values(), self.toolbox.version, *self.externals, self.libraries)
+        )
         transfer = _Transfer(self, callee)
         with pointing_at(callee.span):
             abi.codecs_of([*inputs, *results])

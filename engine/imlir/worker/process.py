@@ -105,6 +105,11 @@ class Worker:
             payload.diagnostic = payload.diagnostic.map_spans(self._quote)
         raise payload
 
+    def send_ahead(self, function: Callable[[], object]) -> None:
+        """Have the worker call `function`, and wait for nothing. Its outcome is dropped."""
+        with self._lock:
+            channel.send(self.start().connection, ("ahead", (function, ())))
+
     def remembering(self, ask: Callable[..., T]) -> Callable[..., T]:
         """A cache for answers that depend on nothing but the arguments and the dialects."""
         cached = functools.lru_cache(_REMEMBERED)(lambda dialects, *arguments: ask(*arguments))

@@ -78,9 +78,11 @@ def _answer_calls() -> tuple[str, Any]:
             kind, payload = channel.receive(_connection)
         except (EOFError, ConnectionError):
             os._exit(0)
-        if kind != "call":
+        if kind not in ("call", "ahead"):
             return kind, payload
-        _send(_outcome(*payload))
+        outcome = _outcome(*payload)
+        if kind == "call":
+            _send(outcome)
 
 
 def _outcome(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[str, Any]:

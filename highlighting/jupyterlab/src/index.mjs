@@ -9,6 +9,11 @@ export default {
   autoStart: true,
   requires: [IEditorLanguageRegistry],
   activate(app, languages) {
+    // The completer expects one word beside each choice, and the kernel sends a summary.
+    const sheet = new CSSStyleSheet();
+    sheet.replaceSync('.jp-Completer-typeExtended { white-space: nowrap }');
+    document.adoptedStyleSheets.push(sheet);
+
     languages.addLanguage({
       name: 'MLIR',
       mime: 'text/x-mlir',

@@ -24,6 +24,7 @@ const TAGS = {
   label: tags.labelName,
   insertion: tags.string
 };
+const INDENT = 2;
 const KINDS = ['top', 'python', ...Object.keys(TAGS)];
 
 class SpanParser extends Parser {
@@ -48,14 +49,15 @@ class SpanParser extends Parser {
   }
 }
 
-// An open bracket or a Python block indents the next line.
+// An open bracket or a Python block indents the next line, and a closing brace takes that back.
 const indentation = indentService.of((context, position) => {
-  const { text, from } = context.lineAt(position, -1);
-  const step = /[{([]\s*$/.test(text) ? 2 : /^\s*[^\s^].*:\s*$/.test(text) ? context.unit : 0;
-  return context.lineIndent(from, -1) + step;
+  const { text, from } = context.lineAt(context.simulatedBreak ?? Math.max(position - 1, 0), -1);
+  const step = /[{([]\s*$/.test(text) ? INDENT : /^\s*[^\s^].*:\s*$/.test(text) ? context.unit : 0;
+  const back = /^\s*\}/.test(context.textAfterPos(position)) ? INDENT : 0;
+  return Math.max(context.lineIndent(from, -1) + step - back, 0);
 });
 
 export function languageOf(name, spansOf, python = null) {
-  const data = defineLanguageFacet({ commentTokens: { line: '//' } });
+  const data = defineLanguageFacet({ commentTokens: { line: '//' }, indentOnInput: /^\s*\}$/ });
   return new LanguageSupport(new Language(data, new SpanParser(spansOf, data, python), [indentation], name));
 }

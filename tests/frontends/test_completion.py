@@ -119,6 +119,20 @@ def test_paths_may_hold_blanks_and_brackets(offered, tmp_path):
     assert list(offered(f':load "{tmp_path}/my [')) == [f"{tmp_path}/my [old] models/"]
 
 
+def test_a_path_may_follow_a_target(offered, tmp_path):
+    (tmp_path / "out").mkdir()
+    assert list(offered(f":export @twice(1) {tmp_path}/o")) == [f"{tmp_path}/out/"]
+    assert list(offered(":export @t")) == ["@twice"]
+
+
+def test_a_dialect_of_the_session_is_completed_and_previewed(offered, assistant, session):
+    session.execute(
+        "irdl.dialect @toy {\n  irdl.operation @one {\n    %t = irdl.is i32\n    irdl.results(r: %t)\n  }\n}"
+    )
+    assert list(offered('%b = "toy.')) == ["toy.one"]
+    assert assistant.preview('%b = "toy.one"() :: i32', 0).result().plain == "%b : i32"
+
+
 def test_the_end_of_a_huge_cell_is_completed(offered):
     assert "arith.negf" in offered(OPEN + "  %v = arith.negf %p\n" * 50_000 + "  %w = arith.ne")
 

@@ -113,7 +113,7 @@ def test_long_work_shows_progress_and_an_interrupt_stops_it(kernel, endless_loop
     reply, outputs = kernel.run(endless_loop, interrupt_at_progress)
     assert reply["ename"] == "Interrupted"
     assert "".join(output.get("text", "") for output in outputs) == "spinning\n"
-    assert [output["data"] for output in outputs if output["kind"] == "update_display_data"][-1] == {}
+    assert [output["data"] for output in outputs if output["kind"] == "update_display_data"][-1] == {"text/plain": ""}
     assert "%more : i32 = 14" in kernel.shown("%more = arith.addi %kept, %kept")
 
 

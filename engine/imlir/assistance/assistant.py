@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING
 
 from imlir.assistance import in_commands, in_mlir, preview, vocabulary
-from imlir.assistance.choices import Completions, plain, typed_values
+from imlir.assistance.choices import Completions, ops, plain, typed_values
 from imlir.assistance.place import locate
 from imlir.assistance.rehearsal import Outcome, Rehearsal
 from imlir.commands import looking
@@ -75,7 +75,7 @@ class Assistant:
             return in_commands.complete(self._core, self._session.namespace, line)
         python = _python_of(before, pieces)
         if re.fullmatch(r'"?[a-z][\w.]*', line):
-            return Completions.among(in_mlir.ops(line.lstrip('"')), line.lstrip('"'), python)
+            return Completions.among(ops(self._core.store, line.lstrip('"')), line.lstrip('"'), python)
         if (value := re.search(r"%[\w#]*$", line[-200:])) and _ends_in_value(f"{line}0"):
             # At the start of a line it may be a magic.
             return Completions.among(typed_values(self._core.store.names), value[0], python * (line == value[0]))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from imlir.assistance import vocabulary
 from imlir.building.definitions import Slot, Symbol
+from imlir.building.store import Store
 from imlir.extending.intrinsics import Intrinsic
 from imlir.syntax.tokens import symbol_reference
 
@@ -26,6 +29,15 @@ class Completions:
 
 def plain(words: Iterable[str], remark: str = "") -> dict[str, str]:
     return dict.fromkeys(words, remark)
+
+
+def ops(store: Store, fragment: str) -> dict[str, str]:
+    """The dialects; or after a dot, the ops of one."""
+    dialect, has_dot, _ = fragment.partition(".")
+    if not has_dot:
+        return vocabulary.dialects() | plain((f"{name}." for name in store.dialects), "your own dialect")
+    own = re.findall(r'"irdl\.operation"\(\) <\{sym_name = "(.+?)"', store.dialects.get(dialect, ""))
+    return vocabulary.ops_of(dialect) or plain((f"{dialect}.{name}" for name in own), "your own op")
 
 
 def intrinsics(variables: Mapping[str, object]) -> dict[str, str]:

@@ -9,8 +9,7 @@ import re
 from collections.abc import Mapping
 
 from imlir import settings
-from imlir.assistance import vocabulary
-from imlir.assistance.choices import Completions, intrinsics, plain, typed_symbols, typed_values
+from imlir.assistance.choices import Completions, intrinsics, ops, plain, typed_symbols, typed_values
 from imlir.commands import COMMANDS
 from imlir.core import Core
 from imlir.lowering import catalog, passes
@@ -26,8 +25,9 @@ def complete(core: Core, variables: Mapping[str, object], line: str) -> Completi
         return Completions.among({f":{name}": row.summary for name, row in COMMANDS.items()}, line)
     kinds = COMMANDS[name].completes if name in COMMANDS else ()
     fragment = re.split(r"[^\w.%@:$#-]", arguments)[-1].lstrip("-")
-    if "<path>" in kinds and "$" not in arguments:
-        return _paths(arguments.lstrip(" \"'"))
+    path = re.fullmatch(r"""(?:\s*@[^\s(]+(?:\(.*\))?\s)?[\s"']*+([^@$][^$]*|)""", arguments)
+    if "<path>" in kinds and path and " on " not in path[1]:
+        return _paths(path[1])
     if "<pass>" in kinds and (options := _pass_options(core, arguments)):
         return options
     is_python = "<pass>" not in kinds and (arguments.count("(") > arguments.count(")") or "$" in arguments)
@@ -45,7 +45,7 @@ def _arguments(core: Core, kinds: tuple[str, ...], before: list[str], fragment: 
         summaries = {name: summary for name, _, summary in core.settings.rows()}
         known |= plain(settings.choices().get(before[0], ())) if before else summaries
     if "<op>" in kinds:
-        known |= vocabulary.ops_of(fragment.partition(".")[0]) if "." in fragment else vocabulary.dialects()
+        known |= ops(core.store, fragment)
     if "<pass>" in kinds:
         known |= plain(core.toolbox.passes, "in Python") | catalog.summaries()
     if "<command>" in kinds:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from imlir.assistance import vocabulary
-from imlir.assistance.choices import Completions, intrinsics, plain, typed_symbols, typed_values
+from imlir.assistance.choices import Completions, intrinsics, ops, plain, typed_symbols, typed_values
 from imlir.assistance.place import Place, locate
 from imlir.assistance.vocabulary import Words
 from imlir.core import Core
@@ -45,11 +45,6 @@ def complete(
     return Completions.among(known, fragment)
 
 
-def ops(fragment: str) -> Words:
-    dialect, has_dot, _ = fragment.partition(".")
-    return vocabulary.ops_of(dialect) if has_dot else vocabulary.dialects()
-
-
 def _values(core: Core, place: Place, rehearsed: Words) -> Words:
     names, sees_session = place.visible()
     known = rehearsed | {name: "" for name in names if name not in rehearsed and f"{name}#0" not in rehearsed}
@@ -78,7 +73,9 @@ def _python_names(variables: Mapping[str, object]) -> Words:
 def _word(core: Core, place: Place, fragment: str) -> Completions:
     bracket, owner = (place.brackets.open[-1], place.owners[-1]) if place.brackets.open else ("", "")
     if place.expects_op:
-        known = ops(fragment) | ({"return": "leaves the function"} if place.outer and not place.words else {})
+        known = ops(core.store, fragment) | (
+            {"return": "leaves the function"} if place.outer and not place.words else {}
+        )
     elif bracket == "<" and f"{owner}<" in vocabulary.SHAPED_TYPES | vocabulary.SCALAR_TYPES:
         fragment = re.sub(r"^(?:\d*x)+", "", fragment)
         known = vocabulary.SCALAR_TYPES if place.last != "," else {"strided<": "layout", "affine_map<": "layout"}

@@ -83,7 +83,7 @@ class Rehearsal(Builder):
 
     def _copy_session(self, text: str) -> None:
         session, copy = self._core.store, self.store
-        for table in ("names", "symbols", "aliases", "module"):
+        for table in ("names", "symbols", "aliases", "dialects", "module"):
             getattr(copy, table).clear()
             getattr(copy, table).update(getattr(session, table))
         for name in copy.names.keys() & re.findall(r"%([\w.$-]+)", text):

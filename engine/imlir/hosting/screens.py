@@ -55,7 +55,7 @@ class Notebook:
         """One output, which is updated in place and emptied at the end."""
         is_update, display_id = self._status_id is not None, self._status_id or uuid.uuid4().hex
         self._status_id = display_id if text else None
-        data = bundle(View.of((FAINT, text))) if text else {}
+        data = bundle(View.of((FAINT, text))) if text else {"text/plain": ""}
         publish_display_data(data, transient={"display_id": display_id}, update=is_update)
 
 

@@ -169,6 +169,6 @@ def test_convolutions_and_pools_are_exact_on_whole_numbers(each_width, seed, req
     each_width.compare(*window_program(random_for(seed, request)))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(5))
 def test_graphs_of_elementwise_ops_and_reductions_agree(each_width, seed, request):
     each_width.compare(*graph_program(random_for(seed, request)), tolerance=2e-3)

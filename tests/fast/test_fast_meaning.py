@@ -187,6 +187,18 @@ def test_ops_that_have_no_vector_form_agree(paths):
     )
 
 
+def test_ops_on_complex_constants_are_fused_and_agree(paths):
+    paths.compare(
+        """func.func @main(%a: tensor<2xcomplex<f32>>) {
+          %c = stablehlo.constant dense<[(1.0, 2.0), (3.0, -1.0)]> : tensor<2xcomplex<f32>>
+          %product = stablehlo.multiply %a, %c
+          %r = stablehlo.real %product
+          return %r
+        }""",
+        [np.array([1j, 2], np.complex64)],
+    )
+
+
 def test_softmax_agrees_on_rows_with_infinity_and_nan(each_width):
     x = numbers(70, 333) * 30
     x[1, 5], x[2, 332], x[3, 0], x[4] = np.inf, -np.inf, np.nan, -np.inf

@@ -62,10 +62,11 @@ def lowered(program: Program, dynamic_size: int = 0) -> tuple[Any, str, Executab
     is_tuned = dynamic_size >= tuned_from
     try:
         checks = _lower_linalg(run, program, is_tuned, calls_python=bool(offloads or program.externals))
-    except Error:
+    except Exception:
         if not is_tuned:
             raise
         # Whether it is the program or the tuning that is at fault, the plain path has the last word.
+        # `:lower ... fast` shows what went wrong.
         return lowered(replace(program, fast=False))
 
     implemented = {name: (type_, functools.partial(callbacks.in_session, name)) for name, type_ in program.externals}

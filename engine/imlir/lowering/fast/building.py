@@ -208,7 +208,11 @@ def _is_simple_constant(value: Any) -> bool:
     op = producer(value)
     if op is None or op.name != "arith.constant":
         return False
-    return not isinstance(value.type, ir.ShapedType) or getattr(op.attributes["value"], "is_splat", False)
+    if not isinstance(value.type, ir.ShapedType):
+        return True
+    # The bindings raise an exception for a dense attribute of complex numbers.
+    is_real = isinstance(value.type.element_type, ir.FloatType | ir.IntegerType | ir.IndexType)
+    return is_real and getattr(op.attributes["value"], "is_splat", False)
 
 
 def kernels_of(module: Any) -> list[Any]:

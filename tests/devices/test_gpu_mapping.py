@@ -248,3 +248,46 @@ def test_asking_for_a_gpu_where_there_is_none_is_an_error(session, shown, has_gp
 def test_the_list_of_devices_names_the_gpu(gpu_session):
     assert [(d.backend, d.is_usable) for d in gpu_session.devices()] == [("cpu", True), ("xla", True), ("gpu", True)]
     assert re.match(r"Fake GPU($|, but not for StableHLO)", gpu_session.devices()[-1].description)
+
+
+def test_math_on_each_type_assembles(session, ptxas):
+    uses = {
+        "f16 bf16 f32 f64": "math.sin math.erf math.log1p math.rsqrt math.roundeven math.expm1",
+        "i8 i64": "math.ctpop math.ctlz math.absi",
+        "complex<f32>": "complex.exp complex.sqrt",
+    }
+    for at, (type_, ops) in enumerate((type_, ops) for types, ops in uses.items() for type_ in types.split()):
+        steps = "\n".join(f"%x{n + 1} = {op} %x{n} : {type_}" for n, op in enumerate(ops.split()))
+        session.execute(f"func.func @f{at}(%x0: {type_}) {{ {steps}\n return %x{len(ops.split())} }}")
+    ptxas(session.stage().emit("ptx"))
+
+
+KERNEL = "gpu.module @m { gpu.func @k(%v: vector<2xf32>) kernel { gpu.return } }"
+LAUNCH = """%1 = arith.constant 1 : index
+%v = arith.constant dense<1.0> : vector<2xf32>
+gpu.launch_func @m::@k CLUSTERS blocks in (%1, %1, %1) threads in (%1, %1, %1) args(%v : vector<2xf32>)"""
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("llvm.func @f() { llvm.return }", "`@f` is not a `func.func`"),
+        ("func.func @f() { %t = async.execute { async.yield }\n return }", r"cannot lower `async.\w+`.* to nvvm"),
+        (
+            """func.func @f() { %s = llvm.mlir.zero : !llvm.struct<(i32)>
+            func.call @g(%s) : (!llvm.struct<(i32)>) -> ()
+            return }
+func.func private @g(!llvm.struct<(i32)>)""",
+            "cannot leave a kernel",
+        ),
+        (f"{KERNEL}\nfunc.func @f() {{ {LAUNCH.replace('CLUSTERS', '')}\n return }}", "cannot take a `vector<2xf32>`"),
+        (
+            f"{KERNEL}\nfunc.func @f() {{ {LAUNCH.replace('CLUSTERS', 'clusters in (%1, %1, %1)')}\n return }}",
+            "clusters of blocks cannot be launched",
+        ),
+    ],
+)
+def test_programs_that_no_gpu_can_run(session, tmp_path, text, message):
+    session.execute(text)
+    with pytest.raises(imlir.Error, match=rf"(?s){message}.* \| "):
+        session["@f"].export(tmp_path / "f")

@@ -202,3 +202,8 @@ def test_jax_functions_come_in_with_one_call(session):
     assert session["@main"](x).tolist() == [4, 2, 0]
     with pytest.raises(imlir.Error, match="cannot load a `function`"):
         session.load(lambda x: x)
+
+
+def test_a_function_without_a_body_is_refused(shown):
+    said = shown("func.func private @g()\nfunc.func @f() { call @g() : () -> ()\n return }\n:run @f() on xla")
+    assert "XLA cannot call `@g`, which has no body" in said

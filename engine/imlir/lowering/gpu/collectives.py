@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from imlir.bindings import ir
-from imlir.errors import Error
 from imlir.lowering import editing
 from imlir.lowering.gpu.building import Builder, Index, ancestors, body_of, known, ops_of, word_of
 from imlir.syntax.tokens import symbol_reference
@@ -137,8 +136,6 @@ def _shuffled_up(at: Builder, op: Any) -> list[Any]:
 def _shuffled_in_words(at: Builder, op: Any) -> list[Any]:
     """The hardware moves 32 bits at a time."""
     value, *rest = op.operands
-    if str(value.type) == "index":
-        raise Error("a shuffle cannot move an `index`", workspace.span_of(op.location), help="cast it to `i64`")
     is_vector = isinstance(value.type, ir.VectorType)
     bits = bit_width(element_of(str(value.type))) * math.prod(value.type.shape if is_vector else ())
     whole, words = f"i{bits}", -(-bits // 32)

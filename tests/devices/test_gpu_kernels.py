@@ -23,7 +23,10 @@ COLLECTIVES = {
         "%v = gpu.subgroup_reduce maxsi %me cluster(size = 4, stride = 2) : (i32) -> i32",
         LANES // 8 * 8 + 6 + LANES % 2,
     ),
-    "broadcast": ("%v = gpu.subgroup_broadcast %me, specific_lane %i3 : i32", LANES // 32 * 32 + 3),
+    "broadcast": (
+        "%l = gpu.subgroup_broadcast %tx, specific_lane %i3 : index\n %v = arith.index_cast %l : index to i32",
+        LANES // 32 * 32 + 3,
+    ),
     "lane_id": ("%l = gpu.lane_id\n %v = arith.index_cast %l : index to i32", LANES % 32),
     "xor": (EIGHT.format("%s, %ok = gpu.shuffle xor %me, %i3, %i8 : i32"), np.where(LANES < 8, LANES ^ 3, LANES)),
     "down": (EIGHT.format("%s, %ok = gpu.shuffle down %me, %i3, %i8 : i32"), np.where(LANES < 5, LANES + 3, LANES)),

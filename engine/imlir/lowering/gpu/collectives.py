@@ -143,7 +143,7 @@ def _shuffled_in_words(at: Builder, op: Any) -> list[Any]:
     def cast(name: str, value: Any, type_: Any) -> Any:
         return value if str(value.type) == str(type_) else at.value(name, [value], type_)
 
-    bitcast = "llvm.bitcast" if is_vector else "arith.bitcast"
+    bitcast = "llvm.bitcast" if is_vector else "arith.index_cast" if str(value.type) == "index" else "arith.bitcast"
     wide = cast("arith.extui", cast(bitcast, value, whole), f"i{32 * words}")
     result = at.constant(0, wide.type)
     for word in range(words):

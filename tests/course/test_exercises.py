@@ -1,0 +1,65 @@
+"""What the course's checks say about answers that are wrong."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+Check = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "exercises.py"))["Check"]
+
+ANSWERS = """
+%a = arith.constant 3 : i32
+%six = arith.constant 6 : i32
+func.func @same(%x: tensor<2xf32>) { return %x }
+func.func @nothing(%m: memref<?xi64>) { return }
+func.func @twice(%x: i32) {
+  %call = arith.addi %x, %x
+  return %call
+}
+func.func @outer(%x: i32) {
+  %y = func.call @twice(%x)
+  return %y
+}
+"""
+
+
+@pytest.fixture
+def check(session):
+    session.execute(ANSWERS)
+    return Check(session)
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "complaint"),
+    [
+        ("type", ("%a", "f32"), "`%a` has the type `i32`, and should have `f32`."),
+        ("type", ("%missing", "f32"), "undefined value `%missing`"),
+        ("function", ("@twice", lambda x: x * x, [(2,), (3,)]), "the result of `@twice(3)` is 6, and should be 9."),
+        ("function", ("@same", abs, [(np.float32([1, -2]),)]), "`@same([1, -2])` is -2 at [1], and should be 2."),
+        ("function", ("@same", sum, [(np.float32([1, 2]),)]), "has the shape (2,), and should have ()."),
+        ("function", ("@nothing", sum, [(np.arange(2),)]), "is missing: nothing is returned."),
+        ("function", ("@nothing", lambda m: m.fill(0), [(np.arange(20),)]), "(<20 array>)`, argument 1 is 1 at [1]"),
+        ("formula", (["%a"], "%six", lambda a: 2 * a, [(3,), (4,)]), "when `%a` is 4, `%six` is 6, and should be 8."),
+        ("ops", ("@twice", "arith.muli"), "`@twice` should use `arith.muli`."),
+        ("ops", ("@outer", "", "func.c* arith.*"), "`@outer` still has `arith.addi`, `func.call`."),
+    ],
+)
+def test_a_wrong_answer_is_explained_and_changes_nothing(session, check, capsys, method, arguments, complaint):
+    before = session.text()
+    with check:
+        getattr(check, method)(*arguments)
+    verdict = capsys.readouterr().out
+    assert verdict.startswith("✗ Not yet: ")
+    assert complaint in verdict
+    assert session.text() == before
+
+
+def test_ops_are_told_from_values_of_the_same_name(check):
+    assert check.op_names("@twice") == ["func.func", "arith.addi", "func.return"]
+
+
+def test_a_fault_in_python_keeps_its_traceback(check, capsys):
+    with pytest.raises(TypeError), check:
+        len(3)
+    assert capsys.readouterr().out == ""

@@ -24,7 +24,8 @@ with imlir.Session() as session:
     trace = session.apply("canonicalize")
     elapsed = time.perf_counter() - start
     assert trace.stages[-1]._record.ops["arith.muli"] == 0 < trace.stages[-1]._record.ops["arith.addi"]
-    peaks = [re.search(r"VmHWM:\\s*(\\d+)", open(f"/proc/{p}/status").read())[1] for p in ("self", session._core.worker.pid)]
+    statuses = [open(f"/proc/{process}/status").read() for process in ("self", session._core.worker.pid)]
+    peaks = [re.search(r"VmHWM:\\s*(\\d+)", status)[1] for status in statuses]
     print(elapsed, 1024 * sum(map(int, peaks)))
 """
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from imlir import files
+from imlir import arrays, files
 from imlir.core import Core
 from imlir.errors import Error, Span, did_you_mean, pointing_at
 from imlir.lowering import editing
-from imlir.running import arrays, gpu, xla
+from imlir.running import gpu, xla
 from imlir.running.program import Program
 from imlir.running.runner import Callee
 from imlir.syntax.types import element_of, shaped, signature

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from imlir import bindings, files, from_jax, trace
+from imlir import bindings, documentation, files, from_jax, trace
 from imlir.building import generic_ops, printing, short_text
 from imlir.building.definitions import Slot
 from imlir.building.inference import OpQuery
@@ -21,13 +21,12 @@ from imlir.debugging.subject import Subject
 from imlir.errors import Error, Span, pointing_at
 from imlir.interpreter import Interpreter
 from imlir.lowering.rules import Rule
-from imlir.running.devices import Device
 from imlir.running import timing
+from imlir.running.devices import Device
 from imlir.running.timing import Timing
 from imlir.syntax.tokens import symbol_reference
 from imlir.trace import Stage, Trace
 from imlir.values import Function, Value, one_or_tuple
-from imlir.views import documentation
 
 F = TypeVar("F", bound=Callable[..., Any])
 Target = str | Value | None

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from imlir import bindings
+from imlir import arrays, bindings
 from imlir.building.definitions import Slot
 from imlir.building.insertion import Handle
 from imlir.core import Core
 from imlir.errors import Error
-from imlir.running import arrays
 from imlir.typespec import Typespec, typespec_of
 from imlir.views import contents
 

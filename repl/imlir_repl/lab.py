@@ -20,7 +20,7 @@ FOLDER = Path("imlir-course")
 def open_lab(folder: Path = FOLDER, jupyter_options: Sequence[str] = ()) -> NoReturn:
     """This process becomes the server, whose authentication is as Jupyter has it."""
     if importlib.util.find_spec("jupyterlab") is None:
-        raise Error("JupyterLab is not installed", help="run `pip install 'imlir[lab]'`")
+        raise Error("JupyterLab is not installed", help="install imlir's extra `lab`, or `jupyterlab` itself")
     copy_course(folder)
     print(f"The course is in {folder}. Your changes stay there.", flush=True)
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder.resolve()}", *jupyter_options]

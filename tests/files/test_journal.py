@@ -1,5 +1,6 @@
 """What a journal brings back, and what it says is lost."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -20,10 +21,8 @@ def resumed(session, fresh_session, tmp_path):
         session._interpreter.transcript.cells.clear()
         with path.open("w") as file:
             for cell in cells:
-                try:
+                with contextlib.suppress(imlir.Error):
                     session.execute(cell)
-                except imlir.Error:
-                    pass
                 print(json.dumps(recorder.changes()), file=file)
             file.write('{"cells": ["cut off')
         return restore(fresh_session, Past.read(path))

@@ -26,9 +26,8 @@ def test_passes_and_stepping(session, shown):
     assert "one-shot-bufferize" in shown(":lower @product")
     assert "linalg.generic" in shown(":step 1")
     assert "%r = math.sqrt %m" in shown(":origin")
-    assert "scf.for" in shown(
-        ":pass @product convert-elementwise-to-linalg,one-shot-bufferize{bufferize-function-boundaries},convert-linalg-to-loops"
-    )
+    passes = "convert-elementwise-to-linalg,one-shot-bufferize{bufferize-function-boundaries},convert-linalg-to-loops"
+    assert "scf.for" in shown(f":pass @product {passes}")
 
 
 def test_runs_with_their_checks(session):

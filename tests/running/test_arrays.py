@@ -33,9 +33,12 @@ def identity(session, type_):
 
 @pytest.mark.parametrize(("element", "dtype"), ELEMENTS.items())
 def test_every_element_type(session, element, dtype):
-    session.execute(
-        f"func.func @f(%t: tensor<?x{element}>, %x: {element}) {{\n%u = tensor.insert %x into %t[0]\n%y = tensor.extract %t[1]\nreturn %u, %y\n}}"
-    )
+    session.execute(f"""
+func.func @f(%t: tensor<?x{element}>, %x: {element}) {{
+  %u = tensor.insert %x into %t[0]
+  %y = tensor.extract %t[1]
+  return %u, %y
+}}""")
     array = np.array([0, -3 if np.dtype(dtype).kind != "u" else 3, 2]).astype(dtype)
     changed, item = session["@f"](array, array[2])
     assert changed.dtype == item.dtype == dtype

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from imlir import bindings
+from imlir import arrays, bindings
 from imlir.building import calls, insertion, linking, parsing
 from imlir.building.admission import Admission
 from imlir.building.aliases import without_aliases
@@ -23,7 +23,6 @@ from imlir.building.probing import Prober
 from imlir.building.scope import Block, Scope, check_usable
 from imlir.building.store import Store
 from imlir.errors import Crash, Error, MissingResultType, Span, counted, pointing_at
-from imlir.running import arrays
 from imlir.settings import Settings
 from imlir.syntax import statements
 from imlir.syntax.statements import Result, Statement

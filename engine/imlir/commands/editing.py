@@ -6,11 +6,12 @@ import keyword
 import re
 from pathlib import Path
 
+from imlir import documentation
 from imlir.commands.table import SYMBOL, VALUE, Request, command
 from imlir.errors import Error, counted
 from imlir.extending.named_ops import NamedOp
 from imlir.syntax.tokens import symbol_reference, unquoted
-from imlir.views import contents, documentation, view
+from imlir.views import contents, view
 from imlir.views.view import FAINT, STRONG, View
 
 _LISTED = 20

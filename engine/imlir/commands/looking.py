@@ -7,13 +7,14 @@ import shutil
 import textwrap
 from typing import TYPE_CHECKING
 
+from imlir import documentation
 from imlir.commands import table
 from imlir.commands.table import SYMBOL, TARGET, VALUE, Command, Request, command
 from imlir.commands.walking import current_walk
 from imlir.debugging.listing import without_outer_module
 from imlir.errors import QUOTE_WIDTH, Error, Span
 from imlir.sources import Sources
-from imlir.views import contents, documentation, traces, view
+from imlir.views import contents, traces, view
 from imlir.views.view import ACCENT, FAINT, STRONG, View
 
 if TYPE_CHECKING:

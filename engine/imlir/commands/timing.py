@@ -46,7 +46,7 @@ def _stages(request: Request, references: list[str]) -> dict[str, Stage]:
 
 
 def _table(timings: list[tuple[str, Timing]]) -> View:
-    rows = [
+    rows: list[dict[str, View | str]] = [
         {
             "": View.of((STRONG, label)),
             "on": timing.served_by.partition(", as")[0],

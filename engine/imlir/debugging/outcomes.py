@@ -12,11 +12,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from imlir import arrays
+from imlir.arrays import Array
 from imlir.building.insertion import Handle
 from imlir.core import Core
 from imlir.errors import Error
-from imlir.running import arrays
-from imlir.running.arrays import Array
 from imlir.running.runner import Callee
 from imlir.syntax.types import element_of, is_integer, shaped, signature
 from imlir.typespec import dtype_of

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imlir import arrays
+from imlir.arrays import Array, View
 from imlir.errors import Error
-from imlir.running import arrays
-from imlir.running.arrays import Array, View
 from imlir.syntax.types import Shaped, bit_width, is_integer, row_major, shaped
 from imlir.typespec import dtype_of
 

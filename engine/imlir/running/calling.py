@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from imlir import arrays
+from imlir.arrays import Array, Buffer, Pointer
 from imlir.building import linking
 from imlir.building.definitions import Slot, Symbol
 from imlir.building.insertion import Handle
 from imlir.errors import Error, Note, counted, pointing_at
-from imlir.running import abi, arrays, sparse
-from imlir.running.arrays import Array, Buffer, Pointer
+from imlir.running import abi, sparse
 from imlir.running.runner import Callee, Runner
 from imlir.syntax.types import shaped, signature
 
@@ -126,7 +127,7 @@ class _Arguments:
 
 
 def _same_bits(left: Array, right: Array) -> bool:
-    return np.array_equal(*(np.ravel(array).view(np.uint8) for array in (left, right)))
+    return np.array_equal(np.ravel(left).view(np.uint8), np.ravel(right).view(np.uint8))
 
 
 def _check_layout(buffer: Buffer, type_text: str, what: str) -> None:

@@ -8,8 +8,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from imlir.arrays import INLINE_BYTES, View
 from imlir.running import abi, compiling, crossing
-from imlir.running.arrays import INLINE_BYTES, View
 from imlir.running.program import Compiled, Outcome, Program
 from imlir.running.runtime import calls
 from imlir.worker import serve

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from imlir.running import abi, arrays
+from imlir import arrays
+from imlir.arrays import Array, View
+from imlir.running import abi
 from imlir.running.abi import Memory
-from imlir.running.arrays import Array, View
 from imlir.worker import serve
 
 

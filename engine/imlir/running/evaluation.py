@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from imlir.arrays import Pointer
 from imlir.building import effects, linking
 from imlir.building.definitions import SESSION_FUNCTION, Op, Slot
 from imlir.building.store import Store
 from imlir.errors import Error, pointing_at
 from imlir.running import abi, calling, sparse
-from imlir.running.arrays import Pointer
 from imlir.running.llvm_edits import ON_HEAP
 from imlir.running.runner import Callee, Runner
 from imlir.syntax.types import function_type, signature

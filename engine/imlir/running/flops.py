@@ -84,7 +84,8 @@ def _repeats(op: Any) -> int:
             re.fullmatch(r"\(\) -> \((-?\d+)\)", str(op.attributes[f"{end}BoundMap"].value))
             for end in ("lower", "upper")
         )
-        return len(range(*(_static(bound and int(bound[1])) for bound in bounds), op.attributes["step"].value))
+        start, stop = (_static(bound and int(bound[1])) for bound in bounds)
+        return len(range(start, stop, op.attributes["step"].value))
     if not op.name.startswith("linalg."):
         raise _Uncountable
     maps = linalg.get_indexing_maps(op)

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from imlir import arrays
+from imlir.arrays import Array, View
 from imlir.bindings import ir
 from imlir.errors import Error
 from imlir.lowering import editing, planner
 from imlir.lowering.pipeline_run import PipelineRun
 from imlir.lowering.pipelines import Step
 from imlir.lowering.rules import RULES
-from imlir.running import abi, arrays, cpu, crossing, devices, launch_plans, ptx, xla
-from imlir.running.arrays import Array, View
+from imlir.running import abi, cpu, crossing, devices, launch_plans, ptx, xla
 from imlir.running.checks import Instrumenter
 from imlir.running.program import Compiled, Outcome, Program
 from imlir.syntax.tokens import symbol_reference

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imlir import bindings
+from imlir import arrays, bindings
+from imlir.arrays import Buffer, Pointer, View
 from imlir.building import linking
 from imlir.building.definitions import Symbol
 from imlir.errors import Error, Span, counted, did_you_mean, pointing_at
 from imlir.lowering.toolbox import Toolbox
-from imlir.running import abi, arrays, devices, executing, xla
-from imlir.running.arrays import Buffer, Pointer, View
+from imlir.running import abi, devices, executing, xla
 from imlir.running.devices import Device
 from imlir.running.program import DeviceFault, Program
 from imlir.settings import BACKENDS, Settings

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from imlir import arrays
+from imlir.arrays import Array
 from imlir.building.definitions import location
 from imlir.errors import Span
-from imlir.running import arrays
-from imlir.running.arrays import Array
 from imlir.syntax.tokens import symbol_reference
 from imlir.syntax.types import Shaped, function_type, shaped
 

@@ -8,6 +8,7 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def measure(
     runner: Runner, callee: Callee, arguments: Sequence[object], backend: str | None, counted: Callee
 ) -> Timing:
     """On copies of the arguments and globals, with nothing printed. The operations are counted in `counted`."""
-    copies = [np.array(given) if isinstance(given, Handle | np.ndarray) else given for given in arguments]
+    copies: list[Any] = [np.array(given) if isinstance(given, Handle | np.ndarray) else given for given in arguments]
     callee = replace(callee, symbols={name: replace(symbol) for name, symbol in callee.symbols.items()})
 
     def run() -> tuple[CallRecord, float]:

@@ -10,11 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 from imlir import bindings
+from imlir.arrays import Array
 from imlir.bindings import ir
 from imlir.errors import Error, Span
 from imlir.lowering import editing, passes, pipelines, to_stablehlo
 from imlir.running import abi, crossing, devices
-from imlir.running.arrays import Array
 from imlir.running.program import Compiled, Outcome, Program
 from imlir.syntax.types import shaped, signature
 from imlir.worker import serve, workspace

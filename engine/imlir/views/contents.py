@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 from pygments.token import Name, Number
 
+from imlir import arrays
+from imlir.arrays import Array, Pointer
 from imlir.building.definitions import Slot, Symbol
 from imlir.core import Core
 from imlir.errors import Error
-from imlir.running import abi, arrays, sparse
-from imlir.running.arrays import Array, Pointer
+from imlir.running import abi, sparse
 from imlir.syntax.tokens import symbol_reference
 from imlir.views import matrices
 from imlir.views.view import FAINT, MONOSPACE, View, code

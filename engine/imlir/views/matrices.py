@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from imlir.running.arrays import Array
+from imlir.arrays import Array
 from imlir.views.view import MONOSPACE
 
 _WHOLE_SIDE, _EDGE = 16, 4

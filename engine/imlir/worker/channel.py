@@ -22,7 +22,7 @@ def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
 
 
 class _Pickler(pickle.Pickler):
-    dispatch_table: Any = copyreg.dispatch_table | {np.ndarray: _reduce_array}  # type: ignore[attr-defined]
+    dispatch_table: Any = copyreg.dispatch_table | {np.ndarray: _reduce_array}
 
 
 def send(connection: socket.socket, message: object) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from imlir.running import abi, arrays
+from imlir import arrays
+from imlir.running import abi
 from imlir.syntax.types import signature
 from imlir.worker import serve
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
-from imlir.lowering import fast, gpu
+from imlir.lowering import expansions, fast, gpu
 
 OWN: dict[str, tuple[str, str]] = {
     "copy-shared-tensors": (
@@ -13,12 +13,10 @@ OWN: dict[str, tuple[str, str]] = {
         "copies the constants and globals that bufferization would let a caller overwrite",
     ),
     "erase-transform-scripts": ("scripts", "drops the transform-dialect scripts, which do not run"),
-    "expand-expm1": ("expm1", "spells expm1 with exp and log so that it stays exact near 0"),
-    "expand-small-floats": ("small_floats", "converts to and from floats of 8 bits or fewer by table"),
-    "expand-vector-contract": ("contractions", "spells a contraction that does not add as a product and a reduction"),
     "rank-specialize": ("ranks", "gives ops on unranked tensors ranked ones to work on"),
     "stablehlo-control-flow-to-scf": ("hlo_control_flow", "turns StableHLO's loops and branches into scf"),
     "stablehlo-outline-for-xla": ("hlo_outlining", "hands XLA the StableHLO ops that have no lowering to linalg"),
+    **expansions.PASSES,
     **fast.PASSES,
     **gpu.PASSES,
 }

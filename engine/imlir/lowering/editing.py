@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from imlir.bindings import ir
+from imlir.syntax.types import Shaped, shaped
 from imlir.worker import workspace
 
 
@@ -32,6 +33,10 @@ class Inserter:
     def value(self, name: str, operands: Sequence[Any], result: Any, /, **attributes: Any) -> Any:
         return self.op(name, operands, [result], **attributes).result
 
+    def like(self, op: Any, operands: Sequence[Any], results: Sequence[Any]) -> Any:
+        """An op with the name and attributes of `op`."""
+        return self.op(op.name, operands, results, **dict(op.attributes.items()))
+
     def constant(self, number: float, type_: Any = "index") -> Any:
         literal = f"dense<{number}>" if "<" in str(type_) else number
         return self.value("arith.constant", [], type_, value=f"{literal} : {type_}")
@@ -40,10 +45,35 @@ class Inserter:
         return self.op("func.call", operands, results, callee=ir.FlatSymbolRefAttr.get(callee))
 
 
+def shaped_type(value: Any) -> Shaped:
+    type_ = shaped(str(value.type))
+    assert type_ is not None
+    return type_
+
+
 def replace(op: Any, values: Sequence[Any]) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
     op.erase()
+
+
+def replace_with_text(op: Any, text: str) -> None:
+    """`text` makes the results `%r0`, `%r1` and so on from the operands `%a0`, `%a1` and so on."""
+    arguments = ", ".join(f"%a{at}: {value.type}" for at, value in enumerate(op.operands))
+    results, types = ", ".join(f"%r{at}" for at in range(len(op.results))), ", ".join(map(str, op.results.types))
+    ending = f'"func.return"({results}) : ({types}) -> ()'
+    donor = workspace.parse(f"func.func @f({arguments}) -> ({types}) {{ {text}\n{ending} }}")
+    for inner in workspace.operations(donor):
+        inner.location = op.location
+    block = donor.body.operations[0].regions[0].blocks[0]
+    for argument, value in zip(block.arguments, op.operands, strict=True):
+        argument.replace_all_uses_with(value)
+    *body, end = block.operations
+    for inner in body:
+        inner.move_before(op)
+    values = list(end.operands)
+    end.erase()
+    replace(op, values)
 
 
 def append_text(module: Any, text: str, location: Any = None) -> None:

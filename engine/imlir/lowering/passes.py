@@ -17,7 +17,7 @@ from imlir.lowering.pipelines import Step, nested
 from imlir.worker import serve, workspace
 
 SEQUENCES = Path(__file__).with_name("sequences.mlir")
-_SEQUENCE_PASSES = ("decompose-softmax", "lower-pack-unpack")
+_SEQUENCE_PASSES = ("decompose-softmax", "lower-pack-unpack", "lower-vector-scan")
 _FUNCTIONS = ("func.func", "llvm.func", "gpu.func")
 _PRELOAD = "transform-preload-library"
 

@@ -138,9 +138,7 @@ def _apply(run: PipelineRun, rule: Rule) -> None:
 def _stuck(survey: Survey, rules: Sequence[Rule], level: str) -> Counter[str]:
     if level == "llvm":
         return survey.matching(_TRANSLATABLE)
-    # Those passes also have ops that they rightly leave, such as a print of one scalar.
-    strict = [rule for rule in rules if rule.name != "convert-vector-to-scf"]
-    return sum((survey.matching(rule.removes, rule.where) for rule in strict), Counter())
+    return sum((survey.matching(rule.removes, rule.where) for rule in rules if not rule.may_leave), Counter())
 
 
 def _stuck_error(ops: Sequence[Any], level: str, tried: dict[str, list[str]]) -> Error:

@@ -25,6 +25,8 @@ class Rule:
     """Passes that must come first, where they have work."""
     where: str | None = None
     """A regular expression that the op's types or attributes must hold, in the generic form."""
+    may_leave: bool = False
+    """It rightly leaves some of those ops, such as a print of one scalar, to later passes."""
 
     @property
     def name(self) -> str:
@@ -48,6 +50,7 @@ RULES = tuple(
         row["why"],
         tuple(row.get("after", ())),
         PATTERNS.get(row.get("where"), row.get("where")),
+        row.get("may_leave", False),
     )
     for level in LEVELS
     for row in _TABLE.get(level, ())

@@ -6,6 +6,15 @@ module attributes {transform.with_named_sequence} {
     transform.yield
   }
 
+  transform.named_sequence @imlir_lower_vector_scan(%root: !transform.any_op {transform.readonly}) {
+    %functions = transform.structured.match ops{["func.func", "llvm.func", "gpu.func"]} in %root
+        : (!transform.any_op) -> !transform.any_op
+    transform.apply_patterns to %functions {
+      transform.apply_patterns.vector.lower_scan
+    } : !transform.any_op
+    transform.yield
+  }
+
   transform.named_sequence @imlir_lower_pack_unpack(%root: !transform.any_op {transform.readonly}) {
     %packs = transform.structured.match ops{["linalg.pack"]} in %root
         : (!transform.any_op) -> !transform.op<"linalg.pack">

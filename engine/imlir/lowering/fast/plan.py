@@ -48,7 +48,7 @@ def expose(run: PipelineRun) -> None:
     """Bring out the ops that calls and `linalg.softmax` hide."""
     if "func.call" in run.survey.ops:
         _apply(run, "fast-inline")
-    if "linalg.softmax" in run.survey.ops:
+    if "linalg.softmax" in run.survey.ops and not run.survey.matching(["linalg.softmax"], "memref<"):
         rule = rule_named("decompose-softmax")
         run.apply(Step(rule.name), rule.why)
 

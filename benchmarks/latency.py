@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import subprocess
@@ -49,7 +50,7 @@ def _statements(session: imlir.Session) -> None:
     with imlir.Session() as large:
         for each in (session, large):
             each.execute("%a : f32\n%b : f32")
-        large.execute("for _ in range(100_000):\n    %a = arith.mulf %a, %b : f32")
+        large.execute("%a = arith.mulf %a, %b : f32\n" * 100_000)
         ours, crowded, theirs = medians(
             lambda: accept(session),
             lambda: accept(large),
@@ -111,13 +112,18 @@ def _chaining(session: imlir.Session) -> None:
 
 
 def _first_prompt() -> None:
-    def wait(program: str, folder: str) -> float:
+    def wait(program: str, folder: str, typed: str = "") -> float:
         homes = {"IPYTHONDIR": folder, "XDG_STATE_HOME": folder, "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
         start = time.perf_counter()
         with pexpect.spawn(str(Path(sys.executable).with_name(program)), env=os.environ | homes) as child:
             child.expect(r"In \[")
+            if typed:
+                child.send(typed)
+                child.expect("4242")
             return time.perf_counter() - start
 
     with tempfile.TemporaryDirectory() as folder:
-        ours, theirs = medians(lambda: wait("imlir", folder), lambda: wait("ipython", folder), rounds=9)
+        starts = [(program, folder, typed) for typed in ("", "42 * 101\r") for program in ("imlir", "ipython")]
+        ours, theirs, *answers = medians(*(functools.partial(wait, *start) for start in starts), rounds=9)
     report("first prompt", ours, "IPython", theirs, 1.3)
+    report("first answer, to Python typed at once", answers[0], "IPython", answers[1])

@@ -21,14 +21,14 @@ def medians(*contenders: Callable[[], float], rounds: int) -> list[float]:
     return [statistics.median(column) for column in zip(*samples[1:], strict=True)]
 
 
-def report(work: str, ours: float, peer: str, theirs: float, most: float, unit: str = "ms") -> None:
+def report(work: str, ours: float, peer: str, theirs: float, most: float | None = None, unit: str = "ms") -> None:
     """`most` is the target for `ours / theirs`."""
     scale, ratio = {"ms": 1e3, "MB": 1e-6}[unit], ours / theirs
-    times, target = (f"1/{1 / r:.3g}" if most < 1 else f"{r:.2f}" for r in (ratio, most))
-    verdict = "met" if ratio <= most else "MISSED"
+    times, target = (f"1/{1 / r:.3g}" if (most or 1) < 1 else f"{r:.2f}" for r in (ratio, most or 1))
+    verdict = f"target {target:<6}{'met' if ratio <= most else 'MISSED'}" if most else ""
     print(
         f"{work:<44}{ours * scale:>10.3f} {unit}   {peer:<24}{theirs * scale:>10.3f} {unit}"
-        f"   ratio {times:<7} target {target:<6}{verdict}",
+        f"   ratio {times:<7} {verdict}",
         flush=True,
     )
 

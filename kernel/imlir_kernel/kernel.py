@@ -32,7 +32,7 @@ class ImlirKernel(IPythonKernel):
         self._host.draw_on(Notebook(self.shell))
         self._host.read_mixed_cells()
         self._host.assist()
-        self._host.assistant.warm_up()
+        self._host.warm_up()
 
     def do_inspect(self, code: str, cursor_pos: int, detail_level: int = 0, omit_sections: Sequence[str] = ()) -> Any:
         shown = self._host.assistant.inspect(code, len(code) if cursor_pos is None else cursor_pos)

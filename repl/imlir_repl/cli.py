@@ -1,4 +1,4 @@
-"""The command line."""
+"""The command line. It imports the engine late, so that the prompt appears first."""
 
 from __future__ import annotations
 
@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from imlir import Error, Session, bindings
+import imlir
+from imlir import Error, bindings
 from imlir.settings import BACKENDS
-from imlir.views import view
-from imlir_repl import batch
 
 _USAGE = """imlir                  the REPL; with piped input, run that as a script
        imlir FILE.imlir       run a script of MLIR and Python
@@ -33,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _SUBCOMMANDS[words[0]](words[1:]) if words and words[0] in _SUBCOMMANDS else _interact(words)
     except Error as error:
+        from imlir.views import view
+
         view.diagnostic(error.diagnostic).print(sys.stderr)
         return 1
     except KeyboardInterrupt as interrupt:
@@ -51,11 +52,17 @@ def _session_options() -> argparse.ArgumentParser:
     return parser
 
 
-def _session(options: argparse.Namespace) -> Session:
+def _parsed(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Namespace:
+    options = parser.parse_args(words)
     if options.bindings:
         # The worker reads it too.
         os.environ[bindings.VARIABLE] = options.bindings
-    session = Session()
+    bindings.folder()  # Refuses a wrong name before there is a prompt.
+    return options
+
+
+def _session(options: argparse.Namespace) -> imlir.Session:
+    session = imlir.Session()
     session.set("backend", options.backend)
     return session
 
@@ -65,27 +72,31 @@ def _interact(words: Sequence[str]) -> int:
     parser.add_argument("script", nargs="?", type=Path, metavar="FILE.imlir")
     parser.add_argument("--resume", action="store_true", help="bring back the last terminal session's definitions")
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
-    options = parser.parse_args(words)
+    options = _parsed(parser, words)
     is_batch = options.script or not sys.stdin.isatty()
     if is_batch and options.resume:
         parser.error("--resume is for the REPL, and takes no script")
-    with _session(options) as session:
-        if is_batch:
-            return batch.run_script(session, options.script)
-        from imlir_repl.terminal import interact
+    if is_batch:
+        from imlir_repl import batch
 
-        if not bindings.are_default() and not bindings.prints_names():
-            print(f"note: the MLIR bindings `{bindings.package()}` cannot print your names for values, and number them")
-        interact(session, options.resume)
+        with _session(options) as session:
+            return batch.run_script(session, options.script)
+    from imlir_repl.terminal import interact
+
+    if not bindings.are_default() and not bindings.prints_names():
+        print(f"note: the MLIR bindings `{bindings.package()}` cannot print your names for values, and number them")
+    interact(lambda: _session(options), options.resume)
     return 0
 
 
 def _run(words: Sequence[str]) -> int:
+    from imlir_repl import batch
+
     description = "Lower and run a function, then print its results."
     parser = argparse.ArgumentParser("imlir run", description=description, parents=[_session_options()])
     parser.add_argument("file", type=Path, metavar="FILE.mlir")
     parser.add_argument("--entry", default="main", metavar="NAME", help="the function to run (default: main)")
-    options = parser.parse_args(words)
+    options = _parsed(parser, words)
     with _session(options) as session:
         batch.run_program(session, options.file, options.entry)
     return 0

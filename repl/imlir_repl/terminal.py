@@ -1,30 +1,22 @@
-"""The prompt: IPython's terminal shell, reading mixed cells."""
+"""The prompt: IPython's terminal shell, which is drawn before the engine is loaded."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import sys
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from IPython.core.profiledir import ProfileDir
 from IPython.terminal.interactiveshell import TerminalInteractiveShell
-from prompt_toolkit.application import run_in_terminal
-from prompt_toolkit.filters import Condition, has_completions, has_focus
-from prompt_toolkit.lexers import PygmentsLexer
+from prompt_toolkit.application import Application
 from prompt_toolkit.styles import Style, merge_styles
 from traitlets import Dict
 from traitlets.config import Config
 
-from imlir import Session, assistance
-from imlir.hosting.screens import Terminal
-from imlir.hosting.shell import Host
-from imlir_highlighting import ImlirLexer
-from imlir_repl import walker
-from imlir_repl.journals import Journal
-from imlir_repl.toolbar import Toolbar
+import imlir
 
 _SETTINGS = {
     "confirm_exit": False,
@@ -67,57 +59,41 @@ def state_folder() -> Path:
     return folder
 
 
-def interact(session: Session, resume: bool) -> None:
-    settings = _SETTINGS | ({"colors": "nocolor"} if os.environ.get("NO_COLOR") else {})
+def interact(new_session: Callable[[], imlir.Session], resume: bool) -> None:
+    has_colour = not os.environ.get("NO_COLOR")
     folder = state_folder()
-    profile = ProfileDir.create_profile_dir(str(folder))
     shell = _Shell.instance(
-        config=Config({"TerminalInteractiveShell": settings}), profile_dir=profile, ipython_dir=str(folder)
+        config=Config({"TerminalInteractiveShell": _SETTINGS | ({} if has_colour else {"colors": "nocolor"})}),
+        profile_dir=ProfileDir.create_profile_dir(str(folder)),
+        ipython_dir=str(folder),
     )
-    host = Host(shell, session)
-    host.draw_on(Terminal())
-    host.read_mixed_cells()
-    host.assist()
-    if shell.pt_app:
-        _equip_prompt(host)
-    if "" not in sys.path:
-        sys.path.insert(0, "")
+    if prompt := shell.pt_app:
+        colours = {"bottom-toolbar": "noreverse", **(_COLOURS if has_colour else {})}
+        prompt.style = merge_styles([prompt.style, Style.from_dict(colours)])
     print(f"imlir {metadata.version('imlir')}: type MLIR or Python. `:help` lists the commands; Ctrl-D leaves.")
-    journal = Journal(folder / "journals", session, shell)
-    with contextlib.closing(host):
-        if resume:
-            journal.resume()
+    with contextlib.ExitStack() as ending:
+
+        def load_engine() -> None:
+            from imlir_repl.equipment import equip
+
+            ending.callback(equip(shell, ending.enter_context(new_session()), folder, resume).close)
+
+        if prompt and not resume:
+            _once_drawn(prompt.app, load_engine)
+        else:
+            load_engine()
         shell.mainloop()
 
 
-def _equip_prompt(host: Host) -> None:
-    prompt = host.shell.pt_app
-    lexer = PygmentsLexer(ImlirLexer)
-    lexer.pygments_lexer = ImlirLexer(host.assistant.scan, **lexer.pygments_lexer.options)
-    host.shell.prompt_options = {"lexer": lexer, "bottom_toolbar": Toolbar(host.assistant, prompt.default_buffer)}
-    colours = {} if os.environ.get("NO_COLOR") else _COLOURS
-    prompt.style = merge_styles([prompt.style, Style.from_dict({"bottom-toolbar": "noreverse", **colours})])
-    host.session._interpreter.runtime._console.browse = walker.browse
-    _bind_keys(host)
+def _once_drawn(app: Application[str], action: Callable[[], None]) -> None:
+    """No key is read until `action` has returned, so none is lost or reaches a shell that is half ready."""
 
+    def act(_: object) -> None:
+        app.after_render.remove_handler(act)
+        try:
+            action()
+        except Exception as error:
+            app.exit(exception=error)
+        app.invalidate()
 
-def _bind_keys(host: Host) -> None:
-    prompt = host.shell.pt_app
-    buffer = prompt.default_buffer
-
-    def closes_region() -> bool:
-        document = buffer.document
-        return document.current_line_before_cursor.isspace() and (
-            assistance.open_indent(host.assistant.scan(document.text_before_cursor)) is not None
-        )
-
-    def close_region(event: Any) -> None:
-        buffer.delete_before_cursor(min(assistance.INDENT, len(buffer.document.current_line_before_cursor)))
-        buffer.insert_text("}")
-
-    def describe(event: Any) -> None:
-        if shown := host.assistant.inspect(buffer.text, buffer.cursor_position):
-            run_in_terminal(lambda: Terminal().show(shown))
-
-    prompt.key_bindings.add("}", filter=has_focus(buffer) & Condition(closes_region))(close_region)
-    prompt.key_bindings.add("s-tab", filter=has_focus(buffer) & ~has_completions)(describe)
+    app.after_render.add_handler(act)

@@ -15,6 +15,7 @@ from imlir.building import origins
 from imlir.core import Core
 from imlir.errors import Error, Interrupted, printable
 from imlir.hosting.screens import Notebook, Terminal
+from imlir.running import executing
 from imlir.session import Session
 from imlir.syntax.translate import RUNTIME
 from imlir.views import view
@@ -48,6 +49,11 @@ class Host:
     def close(self) -> None:
         self.assistant.close()
         self.session.close()
+
+    def warm_up(self) -> None:
+        """Have the workers load what the first cell and the first completion need, while the user types."""
+        self.session._core.worker.send_ahead(executing.warm_up)
+        self.assistant.warm_up()
 
     def draw_on(self, screen: Terminal | Notebook) -> None:
         """A mistake in MLIR then gets its diagnostic, and no traceback."""

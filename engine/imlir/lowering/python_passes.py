@@ -103,7 +103,8 @@ def run(step: Step, function: PythonPass, bytecode: bytes, dialects: Iterable[st
         raise Error(f"the pass `{name}` is written in Python, and takes no options")
     bindings.local_context()  # Loads the libraries here, once, and not in every fork.
     reading, writing = os.pipe()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    # Python and JAX warn of any fork beside threads. The child waits on none of them, unless the pass itself does.
+    with warnings.catch_warnings(action="ignore"):
         child = os.fork()
     if child == 0:
         _be_the_child(name, function, bytecode, dialects, writing)

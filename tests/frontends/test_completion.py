@@ -137,8 +137,11 @@ def test_the_end_of_a_huge_cell_is_completed(offered):
     assert "arith.negf" in offered(OPEN + "  %v = arith.negf %p\n" * 50_000 + "  %w = arith.ne")
 
 
-def test_values_from_far_above_are_offered(offered):
-    assert offered(OPEN + "  // a comment\n" * 400 + "  %w = arith.negf %p") == {"%p": "f32"}
+def test_values_from_far_above_are_offered(offered, assistant):
+    text = OPEN + "  // a comment\n" * 400 + "  %w = arith.negf %p"
+    assert list(offered(text)) == ["%p"]
+    assistant.preview("", 0).result()  # It waits its turn behind the building of the text.
+    assert offered(text) == {"%p": "f32"}
 
 
 @pytest.mark.parametrize(

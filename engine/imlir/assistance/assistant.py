@@ -39,6 +39,7 @@ class Assistant:
         self._rehearsal = Rehearsal(self._core)
         self._background = ThreadPoolExecutor(1)
         self._rehearse = functools.lru_cache(64)(self._rehearsed)
+        self._begin = functools.lru_cache(64)(functools.partial(self._background.submit, self._rehearse))
 
     def scan(self, cell: str) -> list[Piece]:
         return scan(cell, self._session.namespace, vocabulary.is_op)
@@ -50,6 +51,7 @@ class Assistant:
     def forget(self) -> None:
         """Call this when the session may have changed."""
         self._rehearse.cache_clear()
+        self._begin.cache_clear()
 
     def close(self) -> None:
         self._background.shutdown(wait=False, cancel_futures=True)
@@ -63,7 +65,8 @@ class Assistant:
         unread, before = before[:cut], before[cut:]
 
         def types_after(text: str) -> dict[str, str]:
-            types = self._types_after(unread + text, max(deadline - time.monotonic(), 0))
+            # So long a text cannot be built in time.
+            types = self._types_after(unread + text, 0 if unread else max(deadline - time.monotonic(), 0))
             return types or plain(re.findall(r"%[\w.$-]+", unread[-_LONGEST_BUILT:]))
 
         line = before.rpartition("\n")[2].lstrip()
@@ -128,7 +131,7 @@ class Assistant:
         """Nothing, if that takes too long. The work goes on, so that the next request has the answer."""
         if not text.strip() or len(text) > _LONGEST_BUILT:
             return {}
-        outcome = self._background.submit(self._rehearse, text.rstrip())
+        outcome = self._begin(text.rstrip())
         return typed_values(outcome.result().values) if wait([outcome], patience).done else {}
 
     def _is_python(self, name: str) -> bool:

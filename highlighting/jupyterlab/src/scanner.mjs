@@ -6,6 +6,7 @@ const TOKENS = Object.entries({
   comment: /\/\/.*|#(?:[ \t].*|$)|\{-#[^]*?(?:#-\}|(?![^]))/my,
   value: /%(?:[\w.-]|\$(?!\{))+(?:#\d+)?/y,
   number: /0x[\da-fA-F]+|\d+(?:\.\d*(?:[eE][-+]?\d+)?)?|(?<=[\d?*\]}])x(?:\d+x)*/y,
+  pass: /[a-z]\w*(?:-[a-z]\w*)+/y,
   type: /(?:[su]?i\d+|b?f\d+\w*|tf32|index|none|tensor|memref|vector|complex|tuple)(?![\w.])|![\w.$-]+/y,
   op: /[A-Za-z_]\w*\.[\w.$]*|"\w+\.[\w.$]+"(?=\()/y,
   keyword:

@@ -104,6 +104,8 @@ class Session:
     def __getitem__(self, name: str) -> Any:
         """The `Function` for `"@f"`; the `Value` for `"x"` or `"%x"`, or a tuple of them for `%r:2`."""
         try:
+            if not isinstance(name, str):
+                raise Error(f"a name cannot be a Python `{type(name).__name__}`", help='write `"@f"` or `"%x"`')
             if name.startswith("@"):
                 self._core.builder.admission.find_symbol(name)
                 return Function(self._core, name)

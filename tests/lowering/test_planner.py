@@ -208,3 +208,10 @@ def test_the_catalog_and_the_rules_name_real_passes(session):
     assert set(steps) <= set(catalog.names())
     for name in catalog.names():
         assert session._core.worker.call("listing options", passes.options_of, name)
+
+
+@pytest.mark.parametrize("name", catalog.OWN)
+def test_a_pass_of_our_own_copes_with_ir_that_it_was_not_made_for(session, name):
+    define(session, "math")
+    stage = session.lower("@f", "linalg").stages[-1].apply(name).stages[-1]
+    assert "func.func @f" in stage.text

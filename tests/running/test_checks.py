@@ -15,6 +15,7 @@ HEAD = "func.func @f(%m: memref<?xf32>, %t: tensor<?xf32>, %i: index, %n: i32) {
         ("%r = tensor.extract %t[%i]", "index 5 in dimension 0, whose size is 3"),
         ("%r = affine.load %m[symbol(%i) - 6]", "index -1 in dimension 0, whose size is 4"),
         ("%r = vector.load %m[%i] :: vector<2xf32>", "dimension 0, whose size is 4"),
+        ("%r = affine.vector_load %m[3] :: vector<2xf32>", "the vector ends at 5 in dimension 0, whose size is 4"),
         ("%r = tensor.extract_slice %t[1] [%i] [1]", "out-of-bounds slice"),
         ("%r = tensor.cast %t :: tensor<7xf32>", "has the size 3, where 7 is needed"),
         ("%r = arith.divsi %n, %n", "division by zero"),
@@ -26,6 +27,30 @@ def test_a_check_names_the_line_and_the_numbers(session, statement, message):
     with pytest.raises(imlir.Error) as raised:
         session["@f"](np.zeros(4, np.float32), np.zeros(3, np.float32), 5, 0)
     assert message in str(raised.value) and f":2 | {statement}" in str(raised.value)
+
+
+def test_a_vector_may_run_into_the_next_row_but_not_past_the_buffer(session):
+    session.execute("""
+func.func @f(%m: memref<?x4xf32>, %i: index, %j: index) {
+  %v = arith.constant dense<7.0> : vector<3xf32>
+  vector.store %v, %m[%i, %j]
+  return
+}""")
+    rows = np.zeros((2, 4), np.float32)
+    for place in ((0, 2), (1, 1)):
+        session["@f"](rows, *place)
+    assert rows.tolist() == [[0, 0, 7, 7], [7, 7, 7, 7]]
+    with pytest.raises(imlir.Error, match="write: the vector ends at 5 in dimension 1, whose size is 4"):
+        session["@f"](rows, 1, 2)
+
+
+def test_a_write_to_overlapping_arrays_is_refused(session):
+    session.execute("func.func @copy(%a: memref<2xi64>, %b: memref<2xi64>) {\nmemref.copy %a, %b\nreturn\n}")
+    array = np.arange(4)
+    with pytest.raises(imlir.Error, match="wrote to argument 2 of `@copy`, which overlaps another"):
+        session["@copy"](array[:2], array[1:3])
+    session["@copy"](array[::2], array[1::2])
+    assert array.tolist() == [0, 0, 2, 2]
 
 
 def test_operands_whose_sizes_disagree(session):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -185,17 +185,16 @@ class Admission:
         except Crash:
             raise
         except Error as error:
-            raise _refusal([symbols[name] for name in sorted(changed)], error, bool(callers)) from None
+            raise _refusal(symbols[min(changed & named or changed)], error, bool(callers)) from None
 
 
-def _refusal(changed: Iterable[Symbol], cause: Error, has_calling_functions: bool) -> Error:
-    first = next(iter(changed))
+def _refusal(changed: Symbol, cause: Error, has_calling_functions: bool) -> Error:
     fix = (
         "define its callers again in the same unit" if has_calling_functions else "`:undo` the call, or use a new name"
     )
     return Error(
-        f"`{symbol_reference(first.name)}` cannot be redefined this way: a caller would no longer verify",
-        first.span,
+        f"`{symbol_reference(changed.name)}` cannot be redefined this way: a caller would no longer verify",
+        changed.span,
         notes=[Note(hints.reworded(cause.diagnostic.message), cause.diagnostic.span)],
         help=fix,
     )

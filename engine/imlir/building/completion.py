@@ -43,12 +43,13 @@ class Completer:
         )
         if at is None:
             return list(tokens), None
-        written = list(tokens[at + 1 :])
+        end = at + short_forms.before_first_region(tokens[at:])
+        written = list(tokens[at + 1 : end])
         if written and written[0].text == "(" and closer(written, 0) == len(written) - 1:
             written = written[1:-1]
         elif not written:
             raise Error("expected the result types after `::`", tokens[at].span)
-        return list(tokens[:at]), tuple(self._type(item or [tokens[at]]) for item in split_commas(written))
+        return [*tokens[:at], *tokens[end:]], tuple(self._type(item or [tokens[at]]) for item in split_commas(written))
 
     def _type(self, tokens: Sequence[Token]) -> str:
         try:

@@ -17,6 +17,7 @@ from imlir.syntax.statements import Region, Statement
 from imlir.syntax.tokens import Token, generated, quoted
 
 _TERMINATORS = {"func.func": "func.return", "scf.reduce": "scf.reduce.return", "stablehlo": "stablehlo.return"}
+_BARE_WORD = re.compile(r"(?!(true|false|unit|index|none)$)[a-z_]+", re.IGNORECASE)
 _LINALG_WITH_OWN_SYNTAX = re.compile(
     r"linalg\.(generic|map|reduce|transpose|broadcast|(un)?pack|index|yield|softmax|wino.*)"
 )
@@ -36,6 +37,10 @@ def build(
         raise Error(f"`{name}` is not the name of an op", span, help="write one such as `arith.addf`")
     groups = [[] if item is None else list(item) if isinstance(item, list | tuple) else [item] for item in operands]
     attributes = dict(attributes)
+    for key, text in attributes.items():
+        if isinstance(text, str) and _BARE_WORD.fullmatch(text):
+            fix = f'an attribute is MLIR text: an enum is a number such as `1 : i64`, and a string is `"{text}"`'
+            raise Error(f"the attribute `{key}` cannot be `{text}`", span, help=fix)
     if any(item is None or isinstance(item, list | tuple) for item in operands):
         attributes["operandSegmentSizes"] = f"array<i32: {', '.join(str(len(group)) for group in groups)}>"
     values = [operand(builder, item, span) for group in groups for item in group]
@@ -50,6 +55,7 @@ def build(
         _add_regions(builder, statement, regions, span)
         statement.tokens += generated(attribute_text(attributes), span)
     if result_types is not None:
+        result_types = [result_types] if isinstance(result_types, str) else result_types
         statement.tokens += generated(f":: ({', '.join(map(type_text, result_types))})", span)
     if builder.block:
         origins.record(span, Note("it was built here", origins.python_caller()), op_name=name)

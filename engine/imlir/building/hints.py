@@ -134,7 +134,7 @@ def _conflicting_type(mistake: _Mistake, name: str, wanted: str, actual: str) ->
 def _cast(source: str, target: str) -> str | None:
     before, after = types.shaped(source), types.shaped(target)
     if before and after and before.kind == after.kind != "vector" and before.element == after.element:
-        return f"{before.kind}.cast"
+        return f"{before.kind}.cast" if _may_be_equal(before.shape, after.shape) else None
     if (before and before.shape) != (after and after.shape):
         return None
     source, target = types.element_of(source), types.element_of(target)
@@ -147,6 +147,12 @@ def _cast(source: str, target: str) -> str | None:
         widens = types.bit_width(target) > types.bit_width(source)
         return ("arith.extf" if kinds == "ff" else "arith.extsi") if widens else f"arith.trunc{kinds[0]}"
     return {"if": "arith.sitofp", "fi": "arith.fptosi"}.get(kinds)
+
+
+def _may_be_equal(left: types.Shape | None, right: types.Shape | None) -> bool:
+    if left is None or right is None:
+        return True
+    return len(left) == len(right) and all(a == b or None in (a, b) for a, b in zip(left, right, strict=True))
 
 
 def _wrong_kind(mistake: _Mistake, name: str, given: str) -> Diagnostic:
@@ -193,6 +199,13 @@ _EXPLANATIONS: dict[str, Callable[..., Diagnostic]] = {
     r"'func\.return' op (?:must be the last|expects parent)": _helping("`return` belongs at the end of a `func.func`"),
     r"block with no terminator|expect at least a terminator": _helping(
         "end the block with `return`, a yield or a branch"
+    ),
+    r"generated region expects (\d+) args, got (\d+)": lambda mistake, wanted, given: mistake.says(
+        f"this op takes {wanted} operands in `ins` and `outs` together, but has {given}",
+        "name its destination too, as in `ins(%a, %b) outs(%c)`",
+    ),
+    r"expected operation name in quotes": lambda mistake: mistake.says(
+        "expected the name of an op", "MLIR has no operators: write an op, as in `%c = arith.addf %a, %b`"
     ),
     r"symbol declaration cannot have public visibility": _helping("give it a body, or write `func.func private`"),
 }

@@ -80,6 +80,8 @@ def _parse_unverified(function: str) -> Probe:
     try:
         workspace.parse(text.decode())
     except ir.MLIRError as error:
+        if not error.error_diagnostics:
+            return Probe(None, str(error))
         first = error.error_diagnostics[0]
         place = workspace.span_of(first.location)
         column = place.column if place else 0

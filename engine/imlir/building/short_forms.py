@@ -26,7 +26,8 @@ _FORMS = {
     r"(func|async|llvm)\.call|func\.call_indirect": [_FUNCTIONAL, ": ({rest}) -> ({results})"],
     r".*\.(return|yield)|vector\.print": [": {all}"],
     r"scf\.condition": [": {rest}"],
-    r"scf\.(if|execute_region|index_switch)|affine\.(if|parallel)|memref\.alloca_scope": ["|-> ({results})"],
+    r"scf\.index_switch": ["|-> {results}"],
+    r"scf\.(if|execute_region)|affine\.(if|parallel)|memref\.alloca_scope": ["|-> ({results})"],
     r"scf\.while": ["|" + _FUNCTIONAL],
     r"stablehlo\.while": ["|: {all}"],
     r"stablehlo\.reduce": ["|" + _FUNCTIONAL, _FUNCTIONAL],
@@ -114,7 +115,7 @@ def completed(tokens: Sequence[Token], form: str, results: Sequence[str]) -> lis
         )
     except IndexError:
         return None
-    at = _before_first_region(tokens) if form.startswith("|") else _before_location(tokens)
+    at = before_first_region(tokens) if form.startswith("|") else _before_location(tokens)
     return [*tokens[:at], verbatim(text, tokens[0].span), *tokens[at:]]
 
 
@@ -123,7 +124,7 @@ def _before_location(tokens: Sequence[Token]) -> int:
     return at if at is not None and closer(tokens, at + 1) == len(tokens) - 1 else len(tokens)
 
 
-def _before_first_region(tokens: Sequence[Token]) -> int:
+def before_first_region(tokens: Sequence[Token]) -> int:
     ends = (at for at in outermost(tokens) if tokens[at].kind == "region" or tokens[at].text in _WORDS_BEFORE_REGION)
     return next(ends, len(tokens))
 
@@ -157,7 +158,7 @@ def _with_leading_type(name: str, tokens: list[Token]) -> list[Token]:
         return tokens
     at = None
     if name == "scf.for" and operands[0].type != "index":
-        at = _before_first_region(tokens)
+        at = before_first_region(tokens)
     elif name == "cf.switch" and len(split_commas(tokens)[0]) == 2:
         at = 2
     return tokens if at is None else [*tokens[:at], verbatim(f": {operands[0].type}", tokens[0].span), *tokens[at:]]

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 
-from imlir.building import linking, parsing
+from imlir.bindings import ir
+from imlir.building import linking, parsing, printing
 from imlir.building.definitions import SESSION_FUNCTION, Slot
 from imlir.building.parsing import Parsed
 from imlir.building.store import Unit
 from imlir.core import Core
 from imlir.debugging.subject import Subject
 from imlir.errors import Error
+from imlir.lowering import editing
 from imlir.lowering.pipeline_run import StageRecord
+from imlir.worker import workspace
 
+_PRIVATE = re.compile(r' *"func\.func".*sym_visibility = "private"')
 _USE_A_FUNCTION = "make a function of them with `:func`, and keep a stage of that"
 
 
@@ -24,14 +31,49 @@ def keep(subject: Subject, start: StageRecord, record: StageRecord) -> Unit:
         raise Error(
             f"`{target}` cannot be replaced by itself, inside its module", help="start the trace from the module"
         )
-    before, after = (core.worker.call("reading the stage", parsing.parse, r.bytecode, True) for r in (start, record))
+    before, after = (core.worker.call("reading the stage", _parsed, r.bytecode, {}) for r in (start, record))
+    if names := _new_names(subject, before, after):
+        after = core.worker.call("reading the stage", _parsed, record.bytecode, names)
+    # A global that is defined again would lose its contents.
+    texts = {symbol.text for symbol in before.symbols}
+    changed = [symbol for symbol in after.symbols if symbol.text not in texts]
     with core.building() as unit:
         if any(symbol.name == SESSION_FUNCTION for symbol in after.symbols):
             raise Error("top-level ops cannot be kept once their function is lowered", help=_USE_A_FUNCTION)
-        core.builder.admission.whole(replace(after, inputs=[], ops=[], named=[]))
+        core.builder.admission.whole(replace(after, symbols=changed, inputs=[], ops=[], named=[]))
         if (before.ops, before.named) != (after.ops, after.named):
             _rebind(core, target, after)
     return unit
+
+
+def _new_names(subject: Subject, before: Parsed, after: Parsed) -> dict[str, str]:
+    """For the symbols of the stage that must not replace the session's, since the passes saw only part of it.
+
+    They may have made one whose name is in use, or have fitted a private function to the callers that they saw.
+    """
+    old, defined = {symbol.name: symbol for symbol in before.symbols}, subject.core.store.symbols
+    new = {symbol.name: symbol for symbol in after.symbols}
+    is_definition = {name: symbol.has_body or symbol.op_name.endswith(".global") for name, symbol in new.items()}
+    moved = {name for name in new.keys() - old.keys() if name in defined and is_definition[name]}
+    private = {
+        name
+        for name in old.keys() & new.keys() - {subject.selection.entry}
+        if subject.target is not None and old[name].has_body and _PRIVATE.match(old[name].text)
+    }
+    while more := {n for n in private - moved if new[n].text != old[n].text or new[n].references & moved}:
+        moved |= more
+    taken = {*defined, *new}
+    return {name: next(free for n in itertools.count(1) if (free := f"{name}_{n}") not in taken) for name in moved}
+
+
+def _parsed(bytecode: bytes, names: Mapping[str, str]) -> Parsed:
+    """In the worker."""
+    if names:
+        module = workspace.load(bytecode)
+        for old, new in names.items():
+            editing.rename(module, ir.SymbolTable(module.operation)[old], new)
+        bytecode = printing.bytecode_of(module)
+    return parsing.parse(bytecode, True)
 
 
 def _rebind(core: Core, target: str | Slot | None, parsed: Parsed) -> None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from imlir.debugging.deadline import deadline
 from imlir.errors import Crash, Error
-from imlir.lowering import catalog, census
+from imlir.lowering import catalog, census, fast, gpu
 from imlir.lowering.pipeline_run import PipelineRun, StageRecord
 from imlir.lowering.pipelines import Step, parse
 from imlir.lowering.toolbox import Toolbox
@@ -39,7 +39,9 @@ class Suggestions:
 
 def suggest(toolbox: Toolbox, record: StageRecord) -> Suggestions:
     preferred = ["canonicalize", "cse", *(step.name for rule in toolbox.rules for step in parse(rule.pipeline))]
-    names = dict.fromkeys([*toolbox.passes, *preferred, *catalog.names()])
+    # The steps of the tuned path and of the way to a GPU make sense only in their order.
+    others = [name for name in catalog.names() if name not in fast.PASSES and name not in gpu.PASSES]
+    names = dict.fromkeys([*toolbox.passes, *preferred, *others])
     waiting = [name for name in names if name in toolbox.passes or not _UNINFORMATIVE.fullmatch(name)]
     found = Suggestions()
     first_to_give: dict[bytes, str] = {}

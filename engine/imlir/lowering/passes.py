@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from imlir.bindings import ir, passmanager
 from imlir.building import old_syntax
 from imlir.building.hints import reworded
 from imlir.errors import Error, Note, did_you_mean
-from imlir.lowering import catalog
+from imlir.lowering import catalog, census
 from imlir.lowering.pipelines import Step, nested
 from imlir.worker import serve, workspace
 
@@ -57,8 +59,11 @@ def is_upstream(name: str) -> bool:
 
 def check(step: Step) -> None:
     """Refuse an unknown pass, or bad options, without running anything."""
-    if is_upstream(step.name):
-        _manager(step, f"any({step})")
+    if not is_upstream(step.name):
+        return
+    # LLVM's option parser says why only there.
+    with census.diverted_stderr() if step.options else contextlib.nullcontext() as report:
+        _manager(step, f"any({step})", report)
 
 
 def placed(step: Step, source: str | bytes = "module {}") -> str:
@@ -97,7 +102,7 @@ def _run_under(module: Any, step: Step, path: tuple[str, ...], verifies: bool) -
     return element
 
 
-def _manager(step: Step, pipeline: str) -> Any:
+def _manager(step: Step, pipeline: str, report: int | None = None) -> Any:
     try:
         return passmanager.PassManager.parse(pipeline)
     except ValueError as error:
@@ -111,7 +116,8 @@ def _manager(step: Step, pipeline: str) -> Any:
         if step.name.startswith("test-"):
             fix = "upstream's `test-*` passes are not part of its Python bindings"
         raise Error(f"unknown pass `{step.name}`", help=fix)
-    reason = said.strip().split("\n")[0].rpartition(">: ")[2].rpartition("error: ")[2]
+    written = os.pread(report, 1000, 0).decode(errors="replace").strip(": !\n") if report else ""
+    reason = written or said.strip().split("\n")[0].rpartition(">: ")[2].rpartition("error: ")[2]
     raise Error(f"bad options for the pass `{step.name}`: {reworded(reason)}", help=f"`:doc {step.name}` lists them")
 
 

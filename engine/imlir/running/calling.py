@@ -115,14 +115,18 @@ class _Arguments:
         return self._copies[key][1]
 
     def copy_back(self) -> None:
-        # Compared first, so that an argument which was only read does not undo a write to one that overlaps it.
         changes = [
             (array, arrays.normalized(buffer.array, element), what)
             for array, buffer, element, what in self._copies.values()
         ]
-        for array, contents, what in [change for change in changes if not _same_bits(*change[:2])]:
+        written = [change for change in changes if not _same_bits(*change[:2])]
+        for array, _, what in written:
             if not array.flags.writeable:
                 raise Error(f"the function wrote to {what}, which is a read-only array", help="pass a copy of it")
+            if any(other is not array and np.shares_memory(array, other) for other, _, _ in changes):
+                message = f"the function wrote to {what}, which overlaps another, but each was passed as a copy"
+                raise Error(message, help="pass arrays that are apart, or views that `memref.subview` has made")
+        for array, contents, _ in written:
             array[...] = contents
 
 

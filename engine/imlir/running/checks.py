@@ -173,6 +173,29 @@ def _access(site: _Site) -> None:
         site.compare("ult", known(index), site.size(buffer, axis), _bounds_message(site.subject, axis))
 
 
+def _vector_access(site: _Site) -> None:
+    """In a contiguous buffer, a vector may run on into the next row, as programs expect."""
+    _access(site)
+    op = site.subject
+    buffer, indices = _buffer_and_indices(op)
+    lanes = (op.results if op.name == "vector.load" else op.operands)[0].type.shape
+    if isinstance(buffer.type.element_type, ir.VectorType) or not 0 < len(lanes) <= len(indices):
+        return
+    sizes = [site.size(buffer, axis) for axis in range(len(indices))]
+    reaches = [1] * (len(indices) - len(lanes)) + lanes
+    ends = [site.arithmetic("addi", known(index), reach) for index, reach in zip(indices, reaches, strict=True)]
+    verb, last = "read" if op.results else "write", len(indices) - 1
+    for axis in range(len(indices) - len(lanes), len(indices)):
+        end, size = ends[axis], sizes[axis]
+        if axis == last and editing.shaped_type(buffer).layout is None:
+            end, size = 1, 1
+            for outer, extent in zip(ends, sizes, strict=True):
+                start = site.arithmetic("muli", site.arithmetic("addi", end, -1), extent)
+                end, size = site.arithmetic("addi", start, outer), site.arithmetic("muli", size, extent)
+        message = f"out-of-bounds {verb}: the vector ends at {{0}} in dimension {axis}, whose size is {{1}}"
+        site.require(site.holds("ule", site.index(end), site.index(size)), message, ends[axis], sizes[axis])
+
+
 def _subview(site: _Site) -> None:
     op = site.subject
     source, *dynamic = op.operands
@@ -276,7 +299,8 @@ def _assertion(site: _Site) -> None:
 
 
 _ACCESS_CHECKS = {
-    r"memref\.(load|store|(generic_)?atomic_rmw)|vector\.(load|store)": _access,
+    r"memref\.(load|store|(generic_)?atomic_rmw)": _access,
+    r"vector\.(load|store)": _vector_access,
     r"memref\.subview": _subview,
     r"memref\.(copy|cast)": _same_sizes,
     r"memref\.alloca?": _allocation,

@@ -144,8 +144,8 @@ def _is_op_name(tokens: Sequence[Token], index: int, after_results: bool = False
     if token.kind == "word" and ("." in token.text or token.text in _UNPREFIXED_OPS):
         return True
     if after_results:
-        first = next(i for i in range(index - 2, -1, -1) if tokens[i].kind == "value" and text_at(tokens, i - 1) != ",")
-        return token.kind == "string" or tokens[first].space == "\n"
+        firsts = (i for i in range(index - 2, -1, -1) if tokens[i].kind == "value" and text_at(tokens, i - 1) != ",")
+        return token.kind == "string" or tokens[next(firsts, 0)].space == "\n"
     return token.kind in ("string", "insertion", "call") and token.space == "\n" and text_at(tokens, index + 1) == "("
 
 

@@ -27,7 +27,8 @@ def run(module: Any) -> None:
             host_ops.structured(Builder(op), "linalg.copy", *op.operands)
             op.erase()
     for op in reversed(callees.host_ops(module)):
-        if op.name.startswith("linalg.") and len(op.regions) and (maps := linalg.get_indexing_maps(op)):
+        is_on_buffers = op.name.startswith("linalg.") and len(op.regions) and not op.results
+        if is_on_buffers and (maps := linalg.get_indexing_maps(op)):
             nest = _Nest(op, [attribute.value for attribute in maps])
             if nest.is_regular:
                 nest.build()

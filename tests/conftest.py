@@ -1,6 +1,11 @@
+import os
+
 import pytest
 
 import imlir
+
+# Workers then scribble on what they free, so that a dangling handle of MLIR's crashes, and does not pass by luck.
+os.environ["MALLOC_PERTURB_"] = "165"
 
 
 @pytest.fixture(scope="session")

@@ -41,5 +41,5 @@ def test_a_missing_course_is_reported(course, tmp_path):
 
 def test_without_jupyterlab_it_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "jupyterlab", None)
-    with pytest.raises(imlir.Error, match=r"JupyterLab is not installed\n help: run `pip install 'imlir\[lab\]'`"):
+    with pytest.raises(imlir.Error, match=r"JupyterLab is not installed\n help: install imlir's extra `lab`"):
         lab.open_lab(tmp_path / "copy")

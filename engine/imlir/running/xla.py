@@ -13,7 +13,7 @@ from imlir import bindings
 from imlir.arrays import Array
 from imlir.bindings import ir
 from imlir.errors import Error, Span
-from imlir.lowering import editing, passes, pipelines, to_stablehlo
+from imlir.lowering import census, editing, passes, pipelines, to_stablehlo
 from imlir.running import abi, crossing, devices
 from imlir.running.program import Compiled, Outcome, Program
 from imlir.syntax.types import shaped, signature
@@ -36,7 +36,7 @@ def accepts(op_names: Iterable[str]) -> bool:
 
 def is_stablehlo(program: Program) -> bool:
     """Whether it has some, and nothing that XLA would refuse."""
-    names = {op.name for op in workspace.operations(workspace.load(program.source))}
+    names = census.count_ops(workspace.load(program.source))
     return accepts(names) and any("hlo." in name for name in names)
 
 

@@ -89,7 +89,10 @@ def diagnostic_of(error: Any, place: Callable[[Span], Span | None] = lambda span
 
 
 def operations(root: Any) -> list[Any]:
-    """`root` and all the ops in it, outer ones first. An exception inside `walk` would abort the process."""
+    """`root` and all the ops in it, outer ones first. An exception inside `walk` would abort the process.
+
+    The handles keep nothing alive: one dangles once `root` is dropped, or an op around it is erased.
+    """
     found: list[Any] = []
     advance = ir.WalkResult.ADVANCE
 

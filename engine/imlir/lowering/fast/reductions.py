@@ -28,10 +28,8 @@ def may_reorder(combiner: str, element: str) -> bool:
 
 def run(module: Any) -> None:
     for kernel in kernels_of(module):
-        ops = workspace.operations(kernel)
-        for op in ops:
-            if op.name == "vector.mask" and ops_of(op)[0].name == "vector.multi_reduction":
-                _unmask(op)
+        for mask in [op.parent for op in _reductions(kernel) if op.parent.name == "vector.mask"]:
+            _unmask(mask)
         for loop in dict.fromkeys(op.parent for op in _reductions(kernel)):
             if loop.name == "scf.for":
                 _carry(loop)

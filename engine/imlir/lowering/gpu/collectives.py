@@ -19,9 +19,8 @@ Combine = Callable[[Builder, Any, Any], Any]
 
 
 def run(module: Any) -> None:
-    for op in workspace.operations(module):
-        if op.name in _EXPANSIONS:
-            editing.replace(op, _EXPANSIONS[op.name](Builder(op), op))
+    for op in [op for op in workspace.operations(module) if op.name in _EXPANSIONS]:
+        editing.replace(op, _EXPANSIONS[op.name](Builder(op), op))
     for op in workspace.operations(module):
         if op.name == "gpu.shuffle" and word_of(op.attributes["mode"]) == "up" and known(op.operands[2]) != WARP:
             editing.replace(op, _shuffled_up(Builder(op), op))

@@ -5,6 +5,7 @@ All three use every core that the process may run on, so `taskset` sets the numb
 
 from __future__ import annotations
 
+import functools
 import os
 import statistics
 import sys
@@ -17,6 +18,7 @@ import numpy as np
 
 import imlir
 from benchmarks.kernels_workloads import OTHER_SPELLINGS, WORKLOADS, Workload
+from benchmarks.measuring import seconds
 
 _ROUNDS = 5
 _CALLS = 5
@@ -70,12 +72,7 @@ def measure(session: imlir.Session, workload: Workload) -> Figures:
 
 
 def _timer(action: Callable[[], object]) -> Callable[[], float]:
-    def seconds() -> float:
-        start = time.perf_counter()
-        action()
-        return time.perf_counter() - start
-
-    return seconds
+    return functools.partial(seconds, action)
 
 
 def _medians(timers: Sequence[Callable[[], float]]) -> list[float]:

@@ -31,10 +31,10 @@ with imlir.Session() as session:
 
 
 def main() -> None:
+    _memory()  # First, as what the others leave in this process would hide its growth.
     _large_file()
     _short_forms()
     _literal_indices()
-    _memory()
 
 
 def _function(number: int) -> str:

@@ -1,12 +1,11 @@
-"""What a trace costs against the bare pipeline, and how long `:suggest` takes. Run: python benchmarks/tracing.py"""
+"""What a trace costs against the bare pipeline, and how long `:suggest` takes."""
 
 from __future__ import annotations
 
 import statistics
-import time
-from collections.abc import Callable
 
 import imlir
+from benchmarks.measuring import seconds
 from imlir import bindings
 from imlir.bindings import ir, passmanager
 
@@ -54,12 +53,6 @@ def function(name: str) -> str:
     }}"""
 
 
-def seconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
-
-
 def bare(text: str, pipeline: str) -> None:
     """What `mlir-opt` does, less the printing: parse, and run the pipeline with the verifier on."""
     module = ir.Module.parse(text)
@@ -84,7 +77,3 @@ def main() -> None:
         session.execute(SMALL)
         times = [seconds(session.stage("@small").suggest) for _ in range(ROUNDS)]
         print(f":suggest on a small function: {times[0]:.2f} s at first, then {statistics.median(times[1:]):.2f} s")
-
-
-if __name__ == "__main__":
-    main()

@@ -18,6 +18,7 @@ from imlir.worker.arena import Arena, Block
 Array = np.ndarray[Any, Any]
 INLINE_BYTES = 1 << 14
 """Smaller arrays travel in the message, larger ones through the arena."""
+_LARGEST_EXPONENT = 1023
 
 
 class View(NamedTuple):
@@ -97,7 +98,7 @@ def _strides(shape: tuple[int, ...], fixed: Any) -> tuple[int, ...]:
 def storage_dtype(element: str) -> np.dtype[Any] | None:
     """Also for a memref of vectors, whose lanes become trailing dimensions."""
     vector = shaped(element)
-    if vector is None:
+    if vector is None or vector.kind != "vector":
         return dtype_of(element)
     lane, sizes = dtype_of(vector.element), [size or 0 for size in vector.sizes]
     is_packed = lane is None or (vector.element != "index" and bit_width(vector.element) != 8 * lane.itemsize)
@@ -179,6 +180,8 @@ def _from_python(array: Array, dtype: np.dtype[Any], element: str, what: str, ty
     if not all(isinstance(item, allowed) for item in items):
         raise _mismatch(what, type_text, array, None)
     if not is_integer(element):
+        if any(isinstance(item, int) and item.bit_length() > _LARGEST_EXPONENT for item in items):
+            raise Error(f"{what} is too large for `{element}`")
         with np.errstate(over="ignore"):
             cast = array.astype(complex if dtype.kind == "c" else float).astype(dtype)
         if np.any(np.isinf(cast) & np.isfinite(array.astype(complex))):

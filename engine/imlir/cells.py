@@ -145,3 +145,6 @@ class _Values:
 
     def __getattr__(self, attribute: str) -> Any:
         return self._find(translate.value_name(attribute))
+
+    def __delattr__(self, attribute: str) -> None:
+        raise Error(f"`{translate.value_name(attribute)}` cannot be deleted", help="`:undo` removes the last unit")

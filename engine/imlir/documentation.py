@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Mapping
 
 from imlir import bindings
-from imlir.building import hints, old_syntax, op_docs
+from imlir.building import hints, old_syntax, op_docs, printing
 from imlir.building.definitions import UNIQUE_PREFIX
 from imlir.core import Core
 from imlir.errors import Error, did_you_mean
@@ -33,6 +33,8 @@ def of(core: Core, name: str, variables: Mapping[str, object] | None = None) -> 
     if name.startswith("$"):
         known = [f"${key}" for key, value in (variables or {}).items() if isinstance(value, Intrinsic)]
         raise Error(f"there is no intrinsic `{name}`", help=did_you_mean(name, known))
+    if definition := core.store.dialects.get(first):
+        return code(core.worker.call("printing", printing.print_module, definition))
     if "." in name:
         return _op(name)
     if names := op_docs.names_in(name):

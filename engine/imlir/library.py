@@ -39,13 +39,13 @@ _AN_OPERAND = "array<i32: -2147483648>"
 @intrinsic
 def allocate(type: Any, size: int | Value = 1) -> Value:
     """A pointer to room on the stack for `size` elements. `size` may be an integer of any type."""
-    return op("llvm.alloca", [_count(size)], {"elem_type": type}, result_types=[_POINTER])
+    return op("llvm.alloca", [_count(size)], {"elem_type": _stored(type)}, result_types=[_POINTER])
 
 
 @intrinsic
 def offset(pointer: Value, type: Any, count: int | Value) -> Value:
     """The pointer that lies `count` elements of `type` further on."""
-    attributes = {"elem_type": type, "rawConstantIndices": _AN_OPERAND}
+    attributes = {"elem_type": _stored(type), "rawConstantIndices": _AN_OPERAND}
     return op("llvm.getelementptr", [pointer, _count(count)], attributes, result_types=[pointer.type])
 
 
@@ -130,3 +130,10 @@ def _element(type: Any) -> Any:
 
 def _with_element(type: Any, element: str) -> str:
     return str(type).replace(str(_element(type)), element, 1)
+
+
+def _stored(type: Any) -> Any:
+    """LLVM's ops verify with an `index`, and then crash the compiler."""
+    if str(type) == "index":
+        raise Error("LLVM has no type `index`", help="use `i64`")
+    return type

@@ -69,9 +69,16 @@ def test_what_failed_or_is_too_large_becomes_an_input(fresh_session, resumed, mo
     assert lost == [
         "the contents of `%big`, which are over 1 MB",
         "`%x`, which had failed or was not run",
-        "whatever calls from Python or `:run` wrote to buffers and globals",
+        "whatever calls from Python, `:run` or undone ops wrote to buffers and globals",
     ]
     assert (str(fresh_session["x"].type), np.asarray(fresh_session["m"]).tolist()) == ("i64", [0, 9])
+
+
+def test_a_value_whose_function_was_redefined_is_named(resumed):
+    inner = "func.func @inner() {{\n%c = arith.constant {} : i32\nreturn %c\n}}"
+    outer = "func.func @outer() {\n%c = func.call @inner()\nreturn %c\n}"
+    lost = resumed(inner.format(1), outer, "%old = func.call @outer()", f"{inner.format(2)}\n%new = func.call @outer()")
+    assert lost == ["`%old` as it was: it has run again, on a symbol that was redefined since"]
 
 
 def test_a_journal_of_format_1(fresh_session):

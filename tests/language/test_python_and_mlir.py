@@ -149,3 +149,17 @@ def test_a_typespec_is_a_plain_value():
 def test_bad_typespecs(dtype, shape, message):
     with pytest.raises(imlir.Error, match=message):
         Typespec(dtype, shape)
+
+
+def test_an_array_or_an_infinity_as_an_attribute(session):
+    session.execute("""
+memref.global @g : memref<2xf32> = ${np.int32([1, 2])}
+%m = memref.get_global @g
+%c = arith.constant {table = ${np.int8([3, 4])}, most = ${np.inf}} 1 : i32""")
+    assert np.asarray(session["m"]).tolist() == [1, 2]
+    assert "most = 0x7FF0000000000000 : f64, table = dense<[3, 4]> : tensor<2xi8>" in session.text()
+
+
+def test_names_and_groups_in_one_list_of_results(shown):
+    cell = "%i = arith.constant 1 : i8\n%a, %b:2 = scf.execute_region {\n  scf.yield %i, %i, %i\n}"
+    assert [line.split()[0] for line in shown(cell).splitlines()] == ["%i", "%a", "%b#0", "%b#1"]

@@ -67,6 +67,11 @@ class Admission:
         made = slots[len(used) :]
         for slot, token in zip(made, (token for token, size in results for _ in range(size)), strict=False):
             slot.span = token.span
+        if len(results) > 1 and any(size > 1 for _, size in results):
+            # A location has no room for the names of `%a, %b:2`.
+            names = (f"{t.text[1:]}#{n}" if size > 1 else t.text[1:] for t, size in results for n in range(size))
+            for slot, name in zip(made, names, strict=False):
+                slot.name = name
         return made
 
     def symbols(self, tokens: Sequence[Token], names: Sequence[str | None]) -> None:

@@ -258,6 +258,8 @@ class Builder:
         unlisted, ops = linking.dependencies(self.store, results, inputs)
         if unlisted:
             fix = f"add {', '.join(map(str, unlisted))} to the inputs"
+            if unlisted[0].name in {slot.name for slot in inputs}:
+                fix = f"{unlisted[0]} has been bound again since; define its users again too"
             raise Error(f"the function would depend on the declared input {unlisted[0]}", help=fix)
         text = linking.function(name, inputs, ops, results, span)
         with self.store.transaction():

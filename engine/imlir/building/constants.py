@@ -30,7 +30,10 @@ def spell_number(number: Any, element: str | None) -> str:
         return _spell_float(number, element)
     if isinstance(number, bool):
         return str(number).lower()
-    return str(number) if isinstance(number, int) else _spell_float(number, "f64")
+    if isinstance(number, int):
+        return str(number)
+    # Without a type, the bits of an infinity would be read as an integer.
+    return _spell_float(number, "f64") + ("" if element or math.isfinite(number) else " : f64")
 
 
 def _spell_float(number: float, element: str) -> str:

@@ -117,6 +117,15 @@ def _unknown_op(mistake: _Mistake, name: str | None = None) -> Diagnostic:
     return replace(mistake.says(*unknown_op(name)), notes=()) if name else mistake.diagnostic
 
 
+def _no_own_syntax(mistake: _Mistake) -> Diagnostic:
+    dialects = mistake.store.dialects if mistake.store else {}
+    op = next((t for t in mistake.tokens if t.kind == "word" and t.text.partition(".")[0] in dialects), None)
+    if op is None:
+        return mistake.diagnostic
+    fix = f'write the generic form, as in `"{op.text}"(%x) :: <type>`'
+    return replace(mistake.says(f"`{op.text}` is defined with IRDL, and has no syntax of its own", fix), span=op.span)
+
+
 def _undefined_value(mistake: _Mistake) -> Diagnostic:
     name = mistake.position is not None and re.match(r"%[\w.$-]+", mistake.tokens[mistake.position].text)
     known = {token.text for token in mistake.tokens if token.kind == "value" and not token.held}
@@ -181,6 +190,7 @@ _EXPLANATIONS: dict[str, Callable[..., Diagnostic]] = {
     r"unregistered operation '([^']+)' found": _unknown_op,
     r"operation being parsed with an unregistered dialect": _unknown_op,
     r"created with unregistered dialect": _helping("write `:set unregistered on` to accept it"),
+    r"^Unable to parse module assembly": _no_own_syntax,
     r"use of undeclared SSA value name": _undefined_value,
     r"use of value '(.+)' expects different type than prior uses: '(.+)' vs '(.+)'": _conflicting_type,
     r"^'([\w.]+)' op (?:operand|result) #\d+ must be .*, but got '(.+)'": _wrong_kind,

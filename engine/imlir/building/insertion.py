@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from imlir import bindings
-from imlir.building.constants import dense, spell_number
+from imlir.building.constants import dense, spell_nested, spell_number
 from imlir.building.definitions import Slot
 from imlir.errors import Error, pointing_at
 from imlir.syntax import python_text
@@ -123,6 +123,8 @@ def _spelling(tokens: Sequence[Token], at: int) -> list[Token] | None:
         value = np.asarray(value)
         if before.endswith(".constant") and after not in (":", "::"):
             return generated(attribute_text(value), token.span, token.space)
+        if before == "=" and tokens[at - 2].kind != "value":
+            return generated(_array_attribute(value, tokens[: at - 1]), token.span, token.space)
         if before not in ("<", "[") and not before.endswith(".constant") and element is None:
             return None
         value = value.tolist()
@@ -134,6 +136,14 @@ def _spelling(tokens: Sequence[Token], at: int) -> list[Token] | None:
             pieces = [*generated("dense<", token.span), *pieces, *generated(">", token.span, "")]
         return pieces
     return generated(_text(value, element), token.span, token.space)
+
+
+def _array_attribute(array: np.ndarray[Any, Any], before: Sequence[Token]) -> str:
+    """A `memref.global` has said the type already, and takes none."""
+    if before[-1].text != ">":
+        return attribute_text(array)
+    start = max((at for at, token in enumerate(before) if token.text == "memref"), default=0)
+    return f"dense<{spell_nested(array.tolist(), element_of(spell(before[start:])))}>"
 
 
 def _complex_parts(value: Any, part: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from imlir.building import linking
 from imlir.building.definitions import Op, Slot, location
+from imlir.building.store import Store
 from imlir.session import Session
 
 Entry = dict[str, Any]
@@ -22,6 +23,7 @@ class Recorder:
         self._hidden = hidden
         self._tables: dict[str, Mapping[str, Any]] = {}
         self._ops: list[Op] = []
+        self._outdated: set[int] = set()
         self._cells = 0
 
     def changes(self) -> Entry:
@@ -33,6 +35,7 @@ class Recorder:
             if not (name.startswith("_") or name in self._hidden or value is interpreter.predefined.get(name, self))
         }
         cells, self._cells = interpreter.transcript.cells[self._cells :], len(interpreter.transcript.cells)
+        outdated = self._callers_of_redefined(store)
         entry = {
             **self._changed("symbols", store.symbols, lambda symbol: symbol.text),
             **self._changed("names", store.names, lambda slots: [_spelled(slot) for slot in slots]),
@@ -41,7 +44,7 @@ class Recorder:
             **self._changed("module", store.module),
             **self._changed("settings", asdict(core.settings)),
             **self._changed("variables", variables),
-            **self._changed_ops(store.ops),
+            **self._changed_ops(store.ops, outdated),
         }
         return entry | {"cells": cells}
 
@@ -52,14 +55,23 @@ class Recorder:
         changed |= dict.fromkeys(before.keys() - now.keys())
         return {key: changed} if changed else {}
 
-    def _changed_ops(self, ops: list[Op]) -> Entry:
-        kept = min(len(self._ops), len(ops))
+    def _callers_of_redefined(self, store: Store) -> set[int]:
+        """The ids of the recorded ops that would now run other code than they did."""
+        before = self._tables.get("symbols", {})
+        changed = {name for name, old in before.items() if store.symbols.get(name, old) is not old}
+        users = [op for op in self._ops if op.references and not op.is_pending] if changed else []
+        return {op.id for op in users if changed & {s.name for s in linking.closure(store.symbols, op.references)}}
+
+    def _changed_ops(self, ops: list[Op], outdated: set[int]) -> Entry:
+        self._outdated |= outdated
+        first_outdated = [at for at, op in enumerate(self._ops) if op.id in outdated][:1] if outdated else []
+        kept = min(len(self._ops), len(ops), *first_outdated)
         while kept and self._ops[kept - 1] is not ops[kept - 1]:
             kept -= 1
         if kept == len(self._ops) == len(ops):
             return {}
         self._ops[kept:] = ops[kept:]
-        return {"ops_kept": kept, "ops": [_op(op) for op in ops[kept:]]}
+        return {"ops_kept": kept, "ops": [_op(op, op.id in self._outdated) for op in ops[kept:]]}
 
 
 def _spelled(slot: Slot) -> str:
@@ -70,13 +82,15 @@ def _declaration(slot: Slot) -> list[str]:
     return [str(slot.type), location(slot.span, slot.name)]
 
 
-def _op(op: Op) -> Entry:
+def _op(op: Op, is_outdated: bool) -> Entry:
     entry: Entry = {"results": {_spelled(slot): _declaration(slot) for slot in op.results}}
     what = " and ".join(str(slot) for slot in op.results if slot.name) or f"the `{op.name}` at {op.span}"
     if op.has_failed:
         return entry | {"lost": f"{what}, which had failed or was not run"}
     if op.snapshot is not None and op.snapshot.nbytes > LARGEST_ARRAY:
         return entry | {"lost": f"the contents of {what}, which are over {LARGEST_ARRAY >> 20} MB"}
+    if is_outdated:
+        entry["changed"] = f"{what} as it was: it has run again, on a symbol that was redefined since"
     return entry | {"text": "\n".join(linking.op_lines(op, _spelled, op.label))}
 
 

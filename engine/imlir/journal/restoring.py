@@ -127,14 +127,14 @@ def _restore_ir(session: Session, past: Past) -> Iterator[str]:
     except Error as error:
         yield f"the IR: {error.diagnostic.message}"
         return
-    yield from (op["lost"] for op in past.ops if "lost" in op)
+    yield from (op[key] for op in past.ops for key in ("lost", "changed") if key in op)
     try:
         core.finish()
     except Error as error:
         yield f"some values: {error.diagnostic.message}"
     has_buffers = any(slot.memory for op in core.store.ops for slot in op.results)
     if has_buffers or any("global" in symbol.op_name for symbol in core.store.symbols.values()):
-        yield "whatever calls from Python or `:run` wrote to buffers and globals"
+        yield "whatever calls from Python, `:run` or undone ops wrote to buffers and globals"
 
 
 def _module(past: Past) -> str:

@@ -78,12 +78,12 @@ def interpret(module: Any, step: Step) -> None:
         said = workspace.diagnostic_of(error)
         raise Error(f"`@{name}` left IR that does not verify: {reworded(said.message)}", said.span) from None
     except ValueError as error:
-        # The bindings flatten the diagnostics to `at LOCATION: MESSAGE`, and lose their notes.
+        # The bindings flatten the diagnostics to `at LOCATION: MESSAGE`, and lose their notes. Remarks come first.
         found = re.findall(r"at (loc\(.*?\)): (.*?)(?=at loc\(|\n|\Z)", str(error))
-        first, *others = [Note(reworded(text), workspace.span_of(place)) for place, text in found] or [
+        *others, last = [Note(reworded(text), workspace.span_of(place)) for place, text in found] or [
             Note(str(error).split("\n")[0].lower(), workspace.span_of(sequence.location))
         ]
-        raise Error(f"the sequence `@{name}` failed: {first.message}", first.span, notes=others[:2]) from None
+        raise Error(f"the sequence `@{name}` failed: {last.message}", last.span, notes=others[-2:]) from None
 
 
 def printed_with(bytecode: bytes, libraries: Sequence[str]) -> str:

@@ -209,7 +209,12 @@ def _subview(site: _Site) -> None:
         if not isinstance(step, int) or step < 0:
             continue
         message = f"out-of-bounds slice: it {{verb}} at {{{{0}}}} in dimension {axis}, whose size is {{{{1}}}}"
-        site.compare("ule", offset, limit, message.format(verb="starts"))
+        if step > 1:
+            # The sparsifier takes every other coordinate of a tensor even if it has none.
+            furthest = site.index(site.arithmetic("addi", limit, step - 1))
+            site.require(site.holds("ule", site.index(offset), furthest), message.format(verb="starts"), offset, limit)
+        else:
+            site.compare("ule", offset, limit, message.format(verb="starts"))
         span = site.arithmetic("addi", site.arithmetic("muli", site.arithmetic("addi", size, -1), step), 1)
         site.compare("sle", site.arithmetic("addi", offset, span), limit, message.format(verb="ends"))
 

@@ -16,6 +16,8 @@ from imlir.running.llvm_edits import ON_HEAP
 from imlir.running.runner import Callee, Runner
 from imlir.syntax.types import function_type, signature
 
+_CANNOT_BE_KEPT = "cannot be kept from one unit to the next"
+
 
 class Evaluator:
     def __init__(self, store: Store, runner: Runner) -> None:
@@ -75,12 +77,14 @@ class Evaluator:
                     queue.appendleft(op)
                     break
                 self._abandon(op, reason)
+                if reason.endswith(_CANNOT_BE_KEPT):
+                    raise Error(f"`{op.name}` cannot run: {reason}", op.span, help="put these ops in a function")
                 self._unknown_memory |= {a: op for s in op.operands for a in s.memory if effects.may_write(op.name)}
             elif op.name == "memref.dealloc":
                 op.is_pending = False
             else:
                 batch.append(op)
-                if effects.may_write(op.name) and any(str(slot.type).startswith("memref<") for slot in op.results):
+                if effects.may_write(op.name) and any(map(_is_lasting_buffer, op.results)):
                     break
         return batch
 
@@ -121,7 +125,7 @@ class Evaluator:
         for op in batch:
             op.is_pending = False
         for slot in made:
-            slot.absence = None if _can_leave(slot) else f"a `{slot.type}` cannot be kept from one unit to the next"
+            slot.absence = None if _can_leave(slot) else f"a `{slot.type}` {_CANNOT_BE_KEPT}"
 
     def _call(self, inputs: Sequence[Slot], ops: Sequence[Op], results: Sequence[Slot]) -> list[Any]:
         text = linking.function(SESSION_FUNCTION, inputs, [_with_lasting_memory(op) for op in ops], results)
@@ -150,6 +154,10 @@ class Evaluator:
 
 def _can_leave(slot: Slot) -> bool:
     return abi.codec_of(str(slot.type)) is not None or sparse.is_sparse(str(slot.type))
+
+
+def _is_lasting_buffer(slot: Slot) -> bool:
+    return str(slot.type).startswith("memref<") and _can_leave(slot)
 
 
 def _outcome(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from imlir import arrays
 from imlir.arrays import Array
 from imlir.building.definitions import location
-from imlir.errors import Span
+from imlir.errors import Error, Span
 from imlir.syntax.tokens import symbol_reference
 from imlir.syntax.types import Shaped, function_type, shaped
 
@@ -35,7 +36,18 @@ def coordinates(data: Any, type_text: str, what: str) -> tuple[tuple[int, ...], 
     else:
         array = arrays.converted(data, type_text, what)
         shape, indices, values = array.shape, np.argwhere(array), array[np.nonzero(array)]
+    _check_widths(type_text, indices, what)
     return shape, [np.array([0, len(values)], np.int64), indices.astype(np.int64), values]
+
+
+def _check_widths(type_text: str, indices: Array, what: str) -> None:
+    """Compiled code would truncate. Levels that are blocks hold smaller numbers, and are not checked."""
+    stored = [int(axis) for axis in re.findall(r"[(,] ?d(\d+) : (?!dense|batch)", type_text)]
+    largest = {"pos": len(indices), "crd": indices[:, stored].max(initial=0)}
+    for kind, width in re.findall(r"(pos|crd)Width = (\d+)", type_text) if stored else ():
+        if int(largest[kind]) >> int(width):
+            number = "entries" if kind == "pos" else "as a coordinate"
+            raise Error(f"{what} has {largest[kind]} {number}, which is too large for `{kind}Width = {width}`")
 
 
 def adapter(

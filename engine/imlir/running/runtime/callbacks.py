@@ -29,7 +29,15 @@ class Callback:
 
 def in_session(name: str, *arguments: Any) -> Sequence[Any]:
     """The user's function runs in the session, on copies. What it writes to a memref is copied back."""
-    results, written = serve.ask("external", name, [np.array(a) if isinstance(a, np.ndarray) else a for a in arguments])
-    for at, contents in written.items():
-        arguments[at][...] = contents
+    copies: dict[object, Any] = {}
+    # The same buffer twice is one copy.
+    sent = [
+        copies.setdefault((a.ctypes.data, a.shape, a.strides, a.dtype), np.array(a)) if isinstance(a, np.ndarray) else a
+        for a in arguments
+    ]
+    results, buffers = serve.ask("external", name, sent)
+    for at, contents in buffers.items():
+        # One that was only read must not undo a write to another that overlaps it.
+        if contents.tobytes() != sent[at].tobytes():
+            arguments[at][...] = contents
     return results

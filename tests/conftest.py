@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -6,6 +7,8 @@ import imlir
 
 # Workers then scribble on what they free, so that a dangling handle of MLIR's crashes, and does not pass by luck.
 os.environ["MALLOC_PERTURB_"] = "165"
+# A shell starts a background job with Ctrl-C ignored, and the terminals that tests open would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

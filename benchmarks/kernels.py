@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_info
 
 import imlir
 from benchmarks.kernels_workloads import OTHER_SPELLINGS, WORKLOADS, Workload
@@ -99,6 +100,8 @@ def _report(session: imlir.Session, workload: Workload) -> Figures:
 
 def main(wanted: Sequence[str] = ("",)) -> None:
     print(f"Generated code; threads: {len(os.sched_getaffinity(0))}; medians in ms; ratio = faster peer / imlir")
+    for library in threadpool_info():
+        print(f"Loaded: {library['internal_api']} {library['version']}, kernels for {library.get('architecture')}")
     print(f"{'':32} |{'kernel':^23} |{'arrays in and out':^23} |")
     print(f"{'':24}{'NumPy':>8} |" + f"{'XLA':>8}{'imlir':>8}{'ratio':>7} |" * 2 + f"{'compile':>8}")
     counted, others = (

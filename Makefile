@@ -27,9 +27,8 @@ format: $(VENV)/.develops ## Format the code and sort its imports
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-# These variables would hold NumPy to the kernels of an older processor.
 bench: $(VENV)/.develops ## Time imlir beside its peers
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

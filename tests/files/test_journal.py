@@ -59,6 +59,29 @@ def test_only_python_that_defines_is_run_again(fresh_session, resumed, tmp_path)
     assert int(fresh_session["b"]) == 4 and "replaced" not in fresh_session.namespace
 
 
+def test_what_shares_a_line_with_a_definition_is_not_run_again(fresh_session, resumed, tmp_path):
+    log = f"open({str(tmp_path / 'log')!r}, 'a').write('; import ran')"
+    lost = resumed(
+        f"import math; {log}; from operator import (\n  neg)  # ; {log}",
+        "%a = arith.constant 1 : i8\nn = int(%a); import json",
+        "def three(): n = 2; return n + 1",
+        "if False: pass; import no_such_module",
+    )
+    assert lost == [] and (tmp_path / "log").read_text() == "; import ran"
+    fresh_session.execute("text = json.dumps(neg(math.factorial(three())))")
+    assert fresh_session.namespace["text"] == "-6"
+
+
+def test_a_pattern_comes_back_with_the_dialect_that_it_matches(fresh_session, resumed):
+    lost = resumed(
+        "irdl.dialect @toy { irdl.operation @same { %t = irdl.is i32 irdl.operands(a: %t) irdl.results(b: %t) } }",
+        "@session.define_pattern('drop', 'toy.same')\ndef drop(op, rewriter): rewriter.replace_op(op, op.operands[0])",
+        "session.add_lowering_rule('drop', removes=['toy.*'])",
+        '%a = arith.constant 4 : i32\n%b = "toy.same"(%a) :: i32',
+    )
+    assert lost == [] and int(fresh_session["b"]) == 4
+
+
 def test_what_failed_or_is_too_large_becomes_an_input(fresh_session, resumed, monkeypatch):
     monkeypatch.setattr(recording, "LARGEST_ARRAY", 1 << 20)
     lost = resumed(

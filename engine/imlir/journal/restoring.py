@@ -14,12 +14,14 @@ from typing import Any
 
 from imlir.building import linking
 from imlir.building.definitions import SESSION_FUNCTION
+from imlir.building.parsing import DIALECT
 from imlir.building.places import Text
 from imlir.errors import Error, Span
 from imlir.journal import FORMAT, HEADER
 from imlir.journal.recording import Entry
 from imlir.session import Session
 from imlir.syntax.cell import scan
+from imlir.syntax.python_text import statement_starts
 
 _TABLES = ("symbols", "names", "inputs", "aliases", "module", "settings", "variables")
 _DEFINITION = re.compile(
@@ -74,12 +76,20 @@ def restore(session: Session, past: Past) -> list[str]:
     for name, value in past.tables["settings"].items():
         session.set(name, value)
     with interpreter.displaying(None), contextlib.redirect_stdout(io.StringIO()):
+        _restore_dialects(session, past)
         lost = [*_restore_python(session, past), *_restore_ir(session, past)]
     for source, cell in past.typed.items():
         core.sources.add(source, 1, cell)
     interpreter.transcript.cells[:] = past.cells
     core.store.history.clear()
     return lost + ([f"what {past.unfinished} did, as it was still running"] if past.unfinished else [])
+
+
+def _restore_dialects(session: Session, past: Past) -> None:
+    """First, because patterns name their ops. One that fails is reported with the rest of the IR."""
+    if dialects := [text for text in past.tables["symbols"].values() if text.lstrip().startswith(f'"{DIALECT}"')]:
+        with contextlib.suppress(Error), session._core.building():
+            session._core.builder.admission.file(Text(linking.module(dialects, {}), file="journal"))
 
 
 def _restore_python(session: Session, past: Past) -> Iterator[str]:
@@ -104,7 +114,7 @@ def _restore_python(session: Session, past: Past) -> Iterator[str]:
 
 def _definitions(cell: str) -> Iterator[str]:
     """The top-level statements that import or define, each with its decorators and its body."""
-    starts = [piece.start for piece in scan(cell) if not piece.indent and piece.kind != "comment"]
+    starts = list(_statement_starts(cell))
     decorators = ""
     for start, end in zip(starts, [*starts[1:], len(cell)], strict=False):
         if cell.startswith("@", start):
@@ -112,6 +122,17 @@ def _definitions(cell: str) -> Iterator[str]:
         elif _DEFINITION.match(cell, start):
             yield decorators + cell[start:end]
             decorators = ""
+
+
+def _statement_starts(cell: str) -> Iterator[int]:
+    for piece in scan(cell):
+        if piece.indent or piece.kind == "comment":
+            continue
+        # A line that ends in a shell escape may still start with a definition.
+        if piece.kind == "python" or _DEFINITION.match(cell, piece.start):
+            yield from (piece.start + at for at in statement_starts(cell[piece.start : piece.end]))
+        else:
+            yield piece.start
 
 
 def _restore_ir(session: Session, past: Past) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import keyword
 import re
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ _TOKEN = re.compile(
 )
 _VALUE = re.compile(r"%\w+(?:#\d+)?", re.ASCII)
 _KEYWORDS = frozenset(keyword.kwlist) - {"True", "False", "None"}
+_COMPOUND = re.compile(r"(?:if|elif|else|for|while|try|except|finally|with|def|class|async)\b")
 # What makes `name = %word ...` one of IPython's assignments from a magic: an argument that continues no expression.
 _ESCAPE = re.compile(r"!(?!=)|%[A-Za-z]\w*[ \t]+(?!(?:if|and|or|in|is|not)\b)(?:[\w'\"]|-+\w)")
 
@@ -75,6 +77,12 @@ def logical_line(text: str, start: int) -> LogicalLine:
         if kind != "comment":
             last = text[begin:end]
     return LogicalLine(len(text), values, last == ":", last == "?")
+
+
+def statement_starts(line: str) -> list[int]:
+    """Where each statement of a logical line starts. After `if x:` or the like, a `;` belongs to that statement."""
+    tokens = () if _COMPOUND.match(line) else _tokens(line, 0)
+    return [0, *(begin for (_, at, _, _), (_, begin, _, _) in itertools.pairwise(tokens) if line[at] == ";")]
 
 
 def _values_in_f_string(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:

@@ -39,6 +39,8 @@ class Callee:
     span: Span | None
     symbols: Mapping[str, Symbol]
     description: str
+    is_plain: bool = False
+    """It is compiled without tuning, whatever the setting `fast` says."""
 
     @classmethod
     def of(
@@ -86,9 +88,8 @@ class Runner:
         With `keep_buffers`, a memref result is a `Buffer` that aliases what it did in the call; otherwise a copy.
         """
         inputs, results = signature(callee.type)
-        key = repr(
-            (callee.digest, *vars(self.settings).values(), self.toolbox.version, *self.externals, self.libraries)
-        )
+        options = (callee.is_plain, *vars(self.settings).values())
+        key = repr((callee.digest, *options, self.toolbox.version, *self.externals, self.libraries))
         transfer = _Transfer(self, callee)
         with pointing_at(callee.span):
             abi.codecs_of([*inputs, *results])
@@ -119,7 +120,7 @@ class Runner:
             tuple((symbol.name, str(symbol.type)) for symbol in declared),
             tuple(self.libraries),
             self.settings.checks,
-            self.settings.fast and bindings.are_default(),
+            self.settings.fast and not callee.is_plain and bindings.are_default(),
             self.toolbox.own_rules,
             frozenset(self.toolbox.passes),
         )

@@ -105,3 +105,18 @@ def test_a_long_chain_is_fused_on_the_plain_path_too(session):
     session.execute(f":set fast off\nfunc.func @f(%x0: tensor<?xf32>) {{\n{steps}\nreturn %x40\n}}")
     assert session["@f"](np.ones(3, np.float32)).tolist() == [41, 41, 41]
     assert session.stage("@f").emit("llvm").count("call ptr @imlir_alloc") == 1
+
+
+@pytest.mark.parametrize("size", [100, "?"])
+@pytest.mark.parametrize(("fault", "said"), [("os.abort()", "the worker aborted"), ("1 / 0", "ZeroDivisionError")])
+def test_a_failure_while_tuning_falls_back_on_the_plain_path_and_says_so(session, shown, size, fault, said):
+    session.execute(matmul(size))
+    session._core.toolbox.version += 1
+    worker = session._core.worker
+    session.execute(":run @f(np.ones((2, 2), np.float32))" if size == "?" else "")
+    worker.call("planting", exec, f"import os, imlir.lowering.fast.tasks as t; t.run = lambda module: {fault}", {})
+    seen = shown(":run @f(np.ones((100, 100), np.float32))")
+    worker.stop()
+    assert "[[101, 101," in seen and f"ran on cpu, on the plain path, as tuning failed: {said}" in seen
+    # A new worker is not asked to tune what has ended one.
+    assert ("plain path" in server(session, 100)) == ("abort" in fault)

@@ -46,28 +46,28 @@ class Executable:
     after: list[int] = field(default_factory=list)
     globals: dict[str, llvm_edits.GlobalCells] = field(default_factory=dict)
     engine: Any = None
+    tuning_failure: str = ""
 
 
-def lowered(program: Program, dynamic_size: int = 0) -> tuple[Any, str, Executable]:
-    """The module that would run, in the LLVM dialect, and its entry's name there.
-
-    `dynamic_size` is the largest size among a call's arguments, by which the work of dynamic shapes is judged.
-    """
+def lowered(program: Program) -> tuple[Any, str, Executable]:
+    """The module that would run, in the LLVM dialect, and its entry's name there."""
     run = PipelineRun(workspace.load(program.source), program.python_passes)
     source = run.survey.text
     entry = llvm_edits.rename_clashes(run.module, program.entry)
     planner.lower(run, "linalg", program.rules + RULES)
     offloads = _offloads(run.module)
     tuned_from = _least_size_to_tune(run, program)
-    is_tuned = dynamic_size >= tuned_from
+    is_tuned = program.dynamic_size >= tuned_from
     try:
         checks = _lower_linalg(run, program, is_tuned, calls_python=bool(offloads or program.externals))
-    except Exception:
+    except Exception as error:
         if not is_tuned:
             raise
         # Whether it is the program or the tuning that is at fault, the plain path has the last word.
         # `:lower ... fast` shows what went wrong.
-        return lowered(replace(program, fast=False))
+        module, entry, plain = lowered(replace(program, fast=False))
+        said = error.diagnostic.message if isinstance(error, Error) else repr(error)
+        return module, entry, replace(plain, tuning_failure=said)
 
     implemented = {name: (type_, functools.partial(callbacks.in_session, name)) for name, type_ in program.externals}
     called = llvm_edits.route_to_python(run.module, {**implemented, **offloads})
@@ -131,8 +131,8 @@ def _lower_linalg(run: PipelineRun, program: Program, is_tuned: bool, calls_pyth
     return instrumenter.checks
 
 
-def compile_for_cpu(program: Program, dynamic_size: int = 0) -> Executable:
-    module, entry, executable = lowered(program, dynamic_size)
+def compile_for_cpu(program: Program) -> Executable:
+    module, entry, executable = lowered(program)
     before, after = llvm_edits.take_structors(module)
     shared = llvm_edits.share_globals(module, program.globals)
     llvm_edits.hide_all_but(module, {entry, *before, *after, *(llvm_edits.DESCRIBE + name for name in shared)})

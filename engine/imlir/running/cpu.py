@@ -8,9 +8,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from imlir.arrays import INLINE_BYTES, View
-from imlir.running import abi, compiling, crossing
-from imlir.running.program import Compiled, Outcome, Program
+from imlir.arrays import View
+from imlir.running import compiling, crossing
+from imlir.running.program import UNTUNED, Compiled, Outcome, Program
 from imlir.running.runtime import calls
 from imlir.worker import serve
 
@@ -21,24 +21,15 @@ def compile_program(program: Program) -> Compiled:
 
 class _Native(Compiled):
     def __init__(self, program: Program) -> None:
-        self._program = program
-        self._compile(dynamic_size=0)
-
-    def _compile(self, dynamic_size: int) -> None:
-        start = time.perf_counter()
-        code = self._executable = compiling.compile_for_cpu(self._program, dynamic_size)
-        self.compile_seconds = time.perf_counter() - start
-        self._awaits_sizes = not code.is_tuned and code.tuned_from < math.inf
+        code = self._executable = compiling.compile_for_cpu(program)
+        self.tuned_from = math.inf if code.is_tuned else code.tuned_from
         self.served_by = "cpu, tuned" if code.is_tuned else "cpu"
         if code.offloaded:
             self.served_by += f", with XLA for {', '.join(code.offloaded)}"
+        if code.tuning_failure:
+            self.served_by += UNTUNED + code.tuning_failure
 
     def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:
-        if self._awaits_sizes:
-            size = max(map(_largest_size, arguments, self._program.inputs), default=0)
-            if size >= self._executable.tuned_from:
-                self._compile(size)
-                serve.announce(f"running `@{self._program.entry}`")
         code, frame = self._executable, self._executable.frame
         for name, cells in code.globals.items():
             offset, is_new = serve.ask("global", name, cells.size)
@@ -57,10 +48,3 @@ class _Native(Compiled):
             seconds = time.perf_counter() - start
             returned = crossing.outgoing(frame.unpack_results(results), frame.results, shared, running.result_blocks)
             return returned, seconds, 0.0
-
-
-def _largest_size(argument: Any, type_: str) -> int:
-    """An array that is small enough to travel in the message does not count."""
-    if isinstance(argument, View):
-        return max(argument.shape, default=0) if math.prod(argument.shape) * abi.WORD > INLINE_BYTES else 0
-    return int(argument) if type_ == "index" else 0

@@ -21,8 +21,11 @@ def warm_up() -> None:
     importlib.import_module("imlir.running.runtime").symbols()
 
 
-def prepare(key: str, backend: str, program: Program | None = None) -> None:
-    """Compile. A back end is the module of this package that has its name, and a function `compile_program`."""
+def prepare(key: str, backend: str, program: Program | None = None) -> float:
+    """Compile, and return `Compiled.tuned_from`.
+
+    A back end is the module of this package that has its name, and a function `compile_program`.
+    """
     program = program or serve.ask("program")
     start = time.perf_counter()
     compiled = importlib.import_module(f"imlir.running.{backend}").compile_program(program)
@@ -30,6 +33,7 @@ def prepare(key: str, backend: str, program: Program | None = None) -> None:
     _compiled[key, backend] = compiled
     if len(_compiled) > _CACHED:
         _compiled.popitem(last=False)
+    return compiled.tuned_from
 
 
 def call(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,12 +33,19 @@ class Program:
     rules: tuple[Rule, ...]
     """The user's own."""
     python_passes: frozenset[str]
+    dynamic_size: int = 0
+    """The largest size among a call's arguments, by which the work of dynamic shapes is judged."""
+
+
+UNTUNED = ", on the plain path, as tuning failed: "
 
 
 class Compiled(ABC):
     served_by: str
     """The back end's name, and any help that it takes."""
     compile_seconds = 0.0
+    tuned_from = math.inf
+    """The `dynamic_size` from which it is worth compiling again."""
 
     @abstractmethod
     def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:

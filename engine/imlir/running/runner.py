@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,11 @@ from imlir import arrays, bindings
 from imlir.arrays import Buffer, Pointer, View
 from imlir.building import linking
 from imlir.building.definitions import Symbol
-from imlir.errors import Error, Span, counted, did_you_mean, pointing_at
+from imlir.errors import Crash, Error, Span, counted, did_you_mean, pointing_at
 from imlir.lowering.toolbox import Toolbox
 from imlir.running import abi, devices, executing, xla
 from imlir.running.devices import Device
-from imlir.running.program import DeviceFault, Program
+from imlir.running.program import UNTUNED, DeviceFault, Program
 from imlir.settings import BACKENDS, Settings
 from imlir.syntax.generic import op_names
 from imlir.syntax.types import element_of, shaped, signature
@@ -69,6 +70,18 @@ class CallRecord(NamedTuple):
     """Copies to and from the device."""
 
 
+class _Route(NamedTuple):
+    """How a function was compiled for a back end."""
+
+    backend: str
+    """The one that serves, which may be another than was asked for."""
+    detour: str
+    """Why so, or why it is not tuned."""
+    fast: bool
+    dynamic_size: int
+    tuned_from: float
+
+
 @dataclass
 class Runner:
     worker: Worker
@@ -78,7 +91,7 @@ class Runner:
     libraries: list[str] = field(default_factory=list)
     last_call: CallRecord | None = None
     globals: weakref.WeakKeyDictionary[Symbol, Block] = field(default_factory=weakref.WeakKeyDictionary)
-    _routes: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
+    _routes: dict[tuple[str, str], _Route] = field(default_factory=dict)
 
     def run(
         self, callee: Callee, arguments: Sequence[Any], backend: str | None = None, *, keep_buffers: bool = False
@@ -93,18 +106,19 @@ class Runner:
         transfer = _Transfer(self, callee)
         with pointing_at(callee.span):
             abi.codecs_of([*inputs, *results])
-            backend, detour = self._route(callee, key, backend or self.settings.backend)
+            route = self._route(callee, key, backend or self.settings.backend, arguments)
             shared = [keep_buffers and text.startswith("memref<") for text in results]
             sent = [transfer.outgoing(value) for value in arguments]
-            call = (key, backend, callee.description, sent, shared)
+            call = (key, route.backend, callee.description, sent, shared)
+            services = transfer.services() | {
+                "program": lambda: replace(self.program(callee), fast=route.fast, dynamic_size=route.dynamic_size)
+            }
             try:
-                received, (server, *seconds) = self.worker.call(
-                    "running", executing.call, *call, services=transfer.services()
-                )
+                received, (server, *seconds) = self.worker.call("running", executing.call, *call, services=services)
             except DeviceFault:
                 self.worker.stop()
                 raise
-        self.last_call = CallRecord(server + detour, *seconds)
+        self.last_call = CallRecord(server + route.detour, *seconds)
         return [transfer.incoming(*item) for item in zip(received, results, shared, strict=True)]
 
     def program(self, callee: Callee) -> Program:
@@ -132,32 +146,55 @@ class Runner:
         """What compiling `callee` may ask of the session."""
         return _Transfer(self, callee).services()
 
-    def _route(self, callee: Callee, key: str, backend: str) -> tuple[str, str]:
-        """Compile if need be. Returns the back end that serves, and the reason if it is another."""
+    def _route(self, callee: Callee, key: str, backend: str, arguments: Sequence[Any]) -> _Route:
+        """Compile if need be: for the first call, and for the first whose dynamic sizes are worth tuning."""
         if backend not in BACKENDS:
             raise Error(f"unknown back end `{backend}`", help=did_you_mean(backend, BACKENDS))
         if (key, backend) not in self._routes:
             if len(self._routes) > _REMEMBERED_ROUTES:
                 self._routes.clear()
-            self._routes[key, backend] = self._compile(callee, key, backend)
+        elif (route := self._routes[key, backend]).tuned_from == math.inf:
+            return route
+        size = max(map(_largest_size, arguments, signature(callee.type)[0]), default=0)
+        if (key, backend) not in self._routes or size >= self._routes[key, backend].tuned_from:
+            self._routes[key, backend] = self._compile(callee, key, backend, size)
         return self._routes[key, backend]
 
-    def _compile(self, callee: Callee, key: str, backend: str) -> tuple[str, str]:
-        def prepare(where: str) -> None:
-            doing = f"compiling {callee.description}"
-            self.worker.call(doing, executing.prepare, key, where, self.program(callee), services=self.services(callee))
+    def _compile(self, callee: Callee, key: str, backend: str, size: int) -> _Route:
+        program = replace(self.program(callee), dynamic_size=size)
+
+        def prepare(where: str, detour: str, fast: bool = program.fast) -> _Route:
+            call = (executing.prepare, key, where, replace(program, fast=fast))
+            tuned_from = self.worker.call(f"compiling {callee.description}", *call, services=self.services(callee))
+            return _Route(where, detour, fast, size, tuned_from)
+
+        def on_cpu() -> _Route:
+            try:
+                return prepare("cpu", ", emulating a GPU" if _launches_kernels(callee) else "")
+            except Crash as crash:
+                if not program.fast:
+                    raise
+                # If tuning was not at fault, this crashes too. A crash's first note has LLVM's last words.
+                words = [crash.diagnostic.message, *(note.message for note in crash.diagnostic.notes[:-1])]
+                return prepare("cpu", UNTUNED + "; ".join(words).partition("\n")[0], fast=False)
 
         try:
-            prepare(backend)
+            return on_cpu() if backend == "cpu" else prepare(backend, "")
         except Error as refusal:
             if backend != "cpu" or not _is_all_stablehlo(callee):
                 raise
             try:
-                prepare("xla")
+                return prepare("xla", f", as MLIR's own lowering gave up: {refusal.diagnostic.message}")
             except Error:
                 raise refusal from None
-            return "xla", f", as MLIR's own lowering gave up: {refusal.diagnostic.message}"
-        return backend, ", emulating a GPU" if backend == "cpu" and _launches_kernels(callee) else ""
+
+
+def _largest_size(argument: Any, type_: str) -> int:
+    """An array that is small enough to travel in the message does not count."""
+    if type_ == "index":
+        return int(argument)
+    shape = argument.view.shape if isinstance(argument, Buffer) else np.shape(argument)
+    return max(shape) if math.prod(shape) * abi.WORD > arrays.INLINE_BYTES else 0
 
 
 def _launches_kernels(callee: Callee) -> bool:
@@ -180,7 +217,6 @@ class _Transfer:
     def services(self) -> dict[str, Callable[..., Any]]:
         return {
             **self._runner.toolbox.services,
-            "program": lambda: self._runner.program(self._callee),
             "allocate": self._allocate,
             "global": self._global,
             "external": self._external,

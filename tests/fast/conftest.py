@@ -2,9 +2,7 @@ import numpy as np
 import pytest
 
 import imlir
-from imlir.lowering.fast import target
-
-UNITS = {"AVX-512": target.AVX512, "AVX2": target.AVX2, "NEON": target.NEON}
+from generator import tuned
 
 
 class Paths:
@@ -12,15 +10,10 @@ class Paths:
 
     def __init__(self, session):
         self.session = session
-        self.in_worker("from imlir.lowering.fast import costs; costs.WORTHWHILE = 1")
         self.use("AVX2")
 
-    def in_worker(self, code):
-        self.session._core.worker.call("preparing a test", exec, code, {})
-
     def use(self, unit):
-        self.in_worker(f"from imlir.lowering.fast import target; target.host = target.Target(*{UNITS[unit]}, 3)")
-        self.session._core.toolbox.version += 1
+        tuned.configure(self.session, unit)
 
     def define(self, source):
         self.session.execute(":reset")
@@ -36,13 +29,13 @@ class Paths:
     def compare(self, source, arguments, tolerance=0):
         """NaN and infinity must stand in the same places."""
         self.define(source)
-        for plain, tuned in zip(self.call(*arguments, fast=False), self.call(*arguments), strict=True):
-            plain, tuned = (np.asarray(x, np.float64 if tolerance else None) for x in (plain, tuned))
+        for plain, fast in zip(self.call(*arguments, fast=False), self.call(*arguments), strict=True):
+            plain, fast = (np.asarray(x, np.float64 if tolerance else None) for x in (plain, fast))
             if tolerance:
                 scale = np.abs(plain[np.isfinite(plain)]).max(initial=1)
-                np.testing.assert_allclose(tuned, plain, rtol=0, atol=tolerance * scale, err_msg=source)
+                np.testing.assert_allclose(fast, plain, rtol=0, atol=tolerance * scale, err_msg=source)
             else:
-                np.testing.assert_array_equal(tuned, plain, err_msg=source)
+                np.testing.assert_array_equal(fast, plain, err_msg=source)
 
 
 @pytest.fixture(scope="package")
@@ -57,7 +50,7 @@ def paths(shared_paths):
     return shared_paths
 
 
-@pytest.fixture(params=list(UNITS))
+@pytest.fixture(params=["AVX-512", "AVX2", "NEON"])
 def each_width(request, shared_paths):
     shared_paths.use(request.param)
     return shared_paths

@@ -86,7 +86,10 @@ def _is_fusable(op: Any) -> bool:
     if op.name in _RESHAPES:
         return all(value.type.has_static_shape for value in (op.operands[0], op.result))
     found = structured(op)
-    return found is not None and bool(op.results) and products.recognised(found) is None
+    if found is None or not op.results or products.recognised(found):
+        return False
+    # Upstream drops a window of size 1 and leaves the image as it is, which may then be larger than the result.
+    return all(len(subscript) < 2 for access in found.accesses for subscript in access.subscripts)
 
 
 def _may_change_tensors(op: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from imlir.lowering import editing
 from imlir.lowering.fast import KERNEL, costs, overlap, products, tiling, transforms
 from imlir.lowering.fast.building import Builder, name_of, outlined
-from imlir.lowering.fast.structure import Structured, is_check, structured_in
+from imlir.lowering.fast.structure import Structured, is_check, structured_in, touches_no_element
 from imlir.syntax.types import is_float, is_integer
 from imlir.worker import workspace
 
@@ -17,7 +17,6 @@ from imlir.worker import workspace
 _LEAST_SHARE = 1 / 8192
 _LONGEST_GROUP = 16
 _HOSTS = re.compile(r"func\.func|scf\..*|affine\..*|memref\.alloca_scope")
-_TOUCHES_NO_ELEMENT = re.compile(r"(arith|index)\..*|affine\.(apply|min|max)|memref\.(alloca?|dim|get_global)")
 
 
 def run(module: Any) -> None:
@@ -52,14 +51,10 @@ def _groups(block: Any, tunable: dict[Any, Structured]) -> Iterator[list[Structu
         found = tunable.get(op)
         if found and group and _can_lead(found, group):
             group.insert(0, found)
-        elif found or not _can_be_passed(op):
+        elif found or not (is_check(op) or touches_no_element(op)):
             yield from [group] if group else []
             group = [found] if found else []
     yield from [group] if group else []
-
-
-def _can_be_passed(op: Any) -> bool:
-    return is_check(op) or op.name in overlap.VIEWS or bool(_TOUCHES_NO_ELEMENT.fullmatch(op.name))
 
 
 def _can_lead(op: Structured, group: Sequence[Structured]) -> bool:

@@ -7,14 +7,10 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from imlir.lowering.fast.building import Builder, Index
-from imlir.lowering.fast.structure import Access, Structured, is_parameter, producer
+from imlir.lowering.fast.building import Builder, Index, Layout
+from imlir.lowering.fast.structure import VIEWS, Access, Structured, is_parameter, producer
 from imlir.syntax.types import bit_width
 
-VIEWS = tuple(
-    f"memref.{name}"
-    for name in ("subview", "cast", "expand_shape", "collapse_shape", "reinterpret_cast", "transpose", "view")
-)
 _ALLOCATIONS = ("memref.alloc", "memref.alloca")
 
 
@@ -62,12 +58,29 @@ def condition(at: Builder, ops: Sequence[Structured]) -> Any:
     strided = {a.value: a for op in ops for a in op.accesses if a.type.layout and None in a.strides}
     strides = [stride for access in strided.values() for stride in at.layout(access).strides]
     facts = [at.holds(at.index(0), "slt", stride) for stride in strides if stride.known is None]
+    for output in {access.value: access for op in ops for access in op.outputs if access.type.layout}.values():
+        facts += _is_one_to_one(at, at.layout(output))
     for pair in doubtful_pairs(ops):
         (start, end), (other_start, other_end) = (_addresses(at, access) for access in pair)
-        facts.append(
-            at.value("arith.ori", [at.holds(end, "sle", other_start), at.holds(other_end, "sle", start)], "i1")
-        )
+        facts += _either(at, (end, other_start), (other_end, start))
     return functools.reduce(lambda *both: at.value("arith.andi", both, "i1"), facts) if facts else None
+
+
+def _is_one_to_one(at: Builder, layout: Layout) -> list[Any]:
+    """No two indices lead to one element if, of any two dimensions, one steps over all that the other reaches."""
+    axes = [(size, stride) for size, stride in zip(layout.sizes, layout.strides, strict=True) if size.known != 1]
+    return [
+        fact
+        for (size, stride), (other_size, other_stride) in itertools.combinations(axes, 2)
+        for fact in _either(at, (size * stride, other_stride), (other_size * other_stride, stride))
+    ]
+
+
+def _either(at: Builder, *pairs: tuple[Index, Index]) -> list[Any]:
+    """That the first of some pair is at most its second: a flag, or nothing if that is certain."""
+    if any(low.known is not None and high.known is not None and low.known <= high.known for low, high in pairs):
+        return []
+    return [at.value("arith.ori", [at.holds(low, "sle", high) for low, high in pairs], "i1")]
 
 
 def _addresses(at: Builder, access: Access) -> tuple[Index, Index]:

@@ -17,15 +17,20 @@ from imlir.lowering.fast.building import Builder, Index, kernels_of
 from imlir.lowering.fast.matrices import Matrices
 from imlir.lowering.fast.panels import Panels, Strip
 from imlir.lowering.fast.products import Factor, Product
-from imlir.lowering.fast.structure import Structured, structured_in
+from imlir.lowering.fast.structure import Structured, is_only, structured_in
 from imlir.syntax.types import bit_width, is_float
 
 
 def run(module: Any) -> None:
     for kernel in kernels_of(module):
         ops = structured_in(kernel)
-        if ops and (product := products.recognised(ops[-1])):
-            _multiply(ops[-1], product, products.fill_value(ops[0]))
+        if not ops or not is_only(kernel, ops) or (product := products.recognised(ops[-1])) is None:
+            continue
+        # The product takes the place of all the kernel's ops, so at most a fill of its result may come before it.
+        is_filled = len(ops) == 2 and ops[0].outputs[0].value == product.result.value
+        start = products.fill_value(ops[0]) if is_filled else None
+        if len(ops) == 1 or start is not None:
+            _multiply(ops[-1], product, start)
             for op in ops:
                 op.op.erase()
             transforms.rewrite(kernel)

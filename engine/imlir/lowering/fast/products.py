@@ -37,6 +37,7 @@ class Product:
 
 
 def recognised(op: Structured) -> Product | None:
+    """Its body must be `result + left * right`, with no rounding mode, and its result's rows must be dense."""
     factors = _factors(op)
     if factors is None or not op.reduced or not op.parallel:
         return None
@@ -65,6 +66,8 @@ def _factors(op: Structured) -> tuple[Factor, Factor] | None:
         return None
     term = producer(total.operands[total.operands[0] == result.argument])
     if term not in set(op.body) or term.name != f"arith.mul{suffix}":
+        return None
+    if any("roundingmode" in inner.attributes for inner in op.body):
         return None
     first, second = (_factor(op, value) for value in term.operands)
     return (first, second) if first and second else None

@@ -6,24 +6,28 @@ tensors. Here the lanes stay apart until the loop has ended.
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
+from imlir.bindings import ir
 from imlir.lowering.editing import replace
-from imlir.lowering.fast import transforms
+from imlir.lowering.fast import overlap, transforms
 from imlir.lowering.fast.building import Builder, Index, kernels_of
-from imlir.lowering.fast.structure import ops_of, producer
-from imlir.syntax.types import is_float
+from imlir.lowering.fast.structure import VIEWS, ops_of, producer, touches_no_element, users
 from imlir.worker import workspace
 
 _SELECTIONS = ("maximumf", "minimumf", "maxnumf", "minnumf", "maxsi", "minsi", "maxui", "minui", "andi", "ori")
+_KINDS = (*_SELECTIONS[:-2], "and", "or", "xor", "add")
 _REASSOCIATE = "#arith.fastmath<reassoc>"
+_UPDATE = [f"vector.{name}" for name in ("transfer_read", "extract", "multi_reduction", "broadcast", "transfer_write")]
 
 
-def may_reorder(combiner: str, element: str) -> bool:
+def may_reorder(combiner: Any, element: str) -> bool:
     """Not a sum of narrow floats, which would come out quite different."""
-    name = combiner.removeprefix("arith.")
-    return name in (*_SELECTIONS, "addi", "xori") or (name == "addf" and element in ("f32", "f64"))
+    name = combiner.name.removeprefix("arith.")
+    if name == "addf":
+        return element in ("f32", "f64") and "roundingmode" not in combiner.attributes
+    # LLVM aborts on some reductions of `bf16` vectors, where the processor has instructions for that type.
+    return name in (*_SELECTIONS, "addi", "xori") and element != "bf16"
 
 
 def run(module: Any) -> None:
@@ -34,12 +38,27 @@ def run(module: Any) -> None:
             if loop.name == "scf.for":
                 _carry(loop)
         for op in _reductions(kernel):
-            flags = {"fastmath": _REASSOCIATE} if is_float(str(op.result.type)) else {}
+            flags = {"fastmath": _REASSOCIATE} if isinstance(op.result.type, ir.FloatType) else {}
             total = Builder(op).value(
                 "vector.reduction", op.operands, op.result.type, kind=op.attributes["kind"], **flags
             )
             replace(op, [total])
+        for op in workspace.operations(kernel):
+            _as_scalar_access(op)
         transforms.rewrite(kernel)
+
+
+def _as_scalar_access(op: Any) -> None:
+    """Upstream cannot lower the transfer of a vector of rank 0 if the buffer's last stride is not 1."""
+    if op.name == "vector.transfer_read" and op.result.type.rank == 0:
+        at = Builder(op)
+        element = at.value("memref.load", list(op.operands)[:-1], op.result.type.element_type)
+        replace(op, [at.value("vector.broadcast", [element], op.result.type)])
+    elif op.name == "vector.transfer_write" and op.operands[0].type.rank == 0:
+        at, (vector, *place) = Builder(op), op.operands
+        element = at.value("vector.extract", [vector], vector.type.element_type, static_position="array<i64>")
+        at.op("memref.store", [element, *place])
+        op.erase()
 
 
 def _reductions(root: Any) -> list[Any]:
@@ -47,8 +66,10 @@ def _reductions(root: Any) -> list[Any]:
 
 
 def _combiner(reduction: Any) -> str:
-    kind = re.split("[<>]", str(reduction.attributes["kind"]))[1]
-    return kind if kind in _SELECTIONS else kind + ("f" if is_float(str(reduction.result.type)) else "i")
+    """The arith op of its kind."""
+    kinds = {ir.Attribute.parse(f"#vector.kind<{kind}>"): kind for kind in _KINDS}
+    kind = kinds[reduction.attributes["kind"]]
+    return kind if kind in _SELECTIONS else kind + ("f" if isinstance(reduction.result.type, ir.FloatType) else "i")
 
 
 def _neutral(at: Builder, reduction: Any, so_far: Any) -> Any:
@@ -56,7 +77,7 @@ def _neutral(at: Builder, reduction: Any, so_far: Any) -> Any:
     terms = reduction.operands[0]
     if _combiner(reduction) in _SELECTIONS:
         return at.value("vector.broadcast", [so_far], terms.type)
-    return at.constant(-0.0 if is_float(str(so_far.type)) else 0, terms.type)
+    return at.constant(-0.0 if isinstance(so_far.type, ir.FloatType) else 0, terms.type)
 
 
 def _unmask(mask: Any) -> None:
@@ -70,7 +91,10 @@ def _unmask(mask: Any) -> None:
 
 
 def _carry(loop: Any) -> None:
-    """Each reduction reads its result so far, and writes it back. If that is always at one place, it moves out."""
+    """Move the reductions after the loop, which then only combines their terms lane by lane.
+
+    This holds if each reduction is an `_update` of one element, and the loop writes nothing else.
+    """
     body = ops_of(loop)[:-1]
     counter = loop.regions[0].blocks[0].arguments[0]
     varying = {counter}
@@ -78,14 +102,11 @@ def _carry(loop: Any) -> None:
         if any(value in varying for inner in workspace.operations(op) for value in inner.operands):
             varying.update(op.results)
     found = [op for op in body if op.name == "vector.multi_reduction"]
-    writes = [op.operands[1] for op in workspace.operations(loop) if op.name == "vector.transfer_write"]
-    # A loop around several pieces of a row has more than one reduction into the same place.
-    if len(set(writes)) < len(writes) or any(
-        op.operands[1] in varying or op.operands[0] not in varying for op in found
-    ):
+    updates = [_update(op, loop, varying) for op in found]
+    after = [op for update in updates for op in update[2:]]
+    if loop.results or not all(updates) or not all(op in after or _only_reads(op) for op in body):
         return
-    after = _dependents(found, body)
-    before = [op for op in body if op not in after and op.results and op.results[0] not in varying]
+    before = [op for op in body if op not in after and op.results[0] not in varying]
     at = Builder(loop)
     mapping: dict[Any, Any] = {}
     at.copy(before, mapping)
@@ -101,14 +122,34 @@ def _carry(loop: Any) -> None:
     start, stop, stride = map(at.index, loop.operands)
     initial = [_neutral(at, op, mapping[op.operands[1]]) for op in found]
     totals = at.carry((stop - start).parts(stride), initial, step)
-    at.copy(after, mapping | {op.operands[0]: lanes for op, lanes in zip(found, totals, strict=True)})
+    for reduction, update, lanes in zip(found, updates, totals, strict=True):
+        at.copy(update[2:], mapping | {reduction.operands[0]: lanes})
     loop.erase()
 
 
-def _dependents(ops: list[Any], body: list[Any]) -> list[Any]:
-    """The ops, and all that use their results, in the body's order."""
-    found = set(ops)
-    for op in body:
-        if any(producer(value) in found for value in op.operands):
-            found.add(op)
-    return [op for op in body if op in found]
+def _update(reduction: Any, loop: Any, varying: set[Any]) -> list[Any]:
+    """The ops that read an element, reduce a term into it and write it back; or none, if it is no such update.
+
+    The element is the same in each iteration, and nothing else in the loop reaches its buffer or its new value.
+    """
+    terms, so_far = reduction.operands
+    extraction = producer(so_far)
+    if terms not in varying or so_far in varying or extraction is None or extraction.name != "vector.extract":
+        return []
+    chain = [producer(extraction.operands[0]), extraction, reduction]
+    while chain[-1].results and len(following := users(chain[-1].result)) == 1:
+        chain += following
+    if [op and op.name for op in chain] != _UPDATE or any(op.parent != loop for op in chain):
+        return []
+    read, write = chain[0], chain[-1]
+    buffer = overlap.root(read.operands[0])
+    touching = [op for op in workspace.operations(loop) if buffer in map(overlap.root, op.operands)]
+    is_one_place = list(read.operands)[:-1] == list(write.operands)[1:]
+    return chain if is_one_place and [op for op in touching if op.name not in VIEWS] == [read, write] else []
+
+
+def _only_reads(op: Any) -> bool:
+    return all(
+        touches_no_element(inner) or inner.name in ("vector.transfer_read", "vector.mask", "vector.yield")
+        for inner in workspace.operations(op)
+    )

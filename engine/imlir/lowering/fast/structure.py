@@ -15,7 +15,15 @@ ASSUMED_SIZE = 1024
 """What a dynamic size is taken for, where a choice hangs on it."""
 # These can neither fail nor touch memory. A run-time check in a body is a call.
 _ARITHMETIC = re.compile(r"(arith|math|complex|index)\.(?!.*(div|rem)[su]).*|linalg\.index|affine\.apply")
-_TERM = re.compile(r"d(\d+)(?: \* (\d+))?")
+_NO_ELEMENT = re.compile(
+    r"(arith|math|index|ub)\..*|affine\.(apply|min|max)|"
+    r"vector\.(broadcast|(create|constant)_mask|extract|from_elements|insert|shape_cast|step|transpose)|"
+    r"memref\.(alloca?|dim|get_global|extract_strided_metadata)"
+)
+VIEWS = tuple(
+    f"memref.{name}"
+    for name in ("subview", "cast", "expand_shape", "collapse_shape", "reinterpret_cast", "transpose", "view")
+)
 
 Subscript = dict[int, int]
 """A sum of loop counters: each loop's number and its factor."""
@@ -108,7 +116,7 @@ def structured(op: Any) -> Structured | None:
         if not isinstance(value.type, ir.MemRefType | ir.RankedTensorType):
             continue
         type_ = shaped(str(value.type))
-        subscripts = [_subscript(str(expression)) for expression in mapping.value.results]
+        subscripts = [_subscript(expression) for expression in mapping.value.results]
         if type_ is None or None in subscripts or type_.without_layout().extras or type_.strided() is None:
             return None
         accesses.append(Access(value, type_, tuple(s for s in subscripts if s is not None), argument))
@@ -122,10 +130,19 @@ def structured(op: Any) -> Structured | None:
     return found if _is_truthful(found) else None
 
 
-def _subscript(text: str) -> Subscript | None:
-    terms = [_TERM.fullmatch(term) for term in text.split(" + ") if term != "0"]
-    subscript = {int(term[1]): int(term[2] or 1) for term in terms if term}
-    return subscript if len(subscript) == len(terms) else None
+def _subscript(expression: Any) -> Subscript | None:
+    """`None` unless it is 0, or a sum of distinct counters with positive factors."""
+    if isinstance(expression, ir.AffineDimExpr):
+        return {expression.position: 1}
+    if isinstance(expression, ir.AffineConstantExpr):
+        return None if expression.value else {}
+    if not isinstance(expression, ir.AffineAddExpr | ir.AffineMulExpr) or (left := _subscript(expression.lhs)) is None:
+        return None
+    if isinstance(expression, ir.AffineMulExpr):
+        factor = expression.rhs.value if isinstance(expression.rhs, ir.AffineConstantExpr) else 0
+        return {loop: factor * other for loop, other in left.items()} if factor > 0 else None
+    right = _subscript(expression.rhs)
+    return None if right is None or left.keys() & right.keys() else left | right
 
 
 def _is_truthful(op: Structured) -> bool:
@@ -142,6 +159,11 @@ def _is_truthful(op: Structured) -> bool:
 
 def structured_in(root: Any) -> list[Structured]:
     return [found for op in workspace.operations(root) if (found := structured(op))]
+
+
+def is_only(function: Any, ops: list[Structured]) -> bool:
+    """Whether these ops stand in the function's own block, and are all in it that reads or writes an element."""
+    return [op for op in ops_of(function)[:-1] if not touches_no_element(op)] == [op.op for op in ops]
 
 
 def ops_of(op: Any) -> list[Any]:
@@ -164,6 +186,11 @@ def is_parameter(value: Any) -> bool:
 def is_check(op: Any) -> bool:
     """For the calls that `running/checks.py` inserts. They may end the program, and touch nothing."""
     return op.name == "func.call" and op.attributes["callee"].value == "imlir.check"
+
+
+def touches_no_element(op: Any) -> bool:
+    """It only works out numbers and views, so it may be repeated, or moved past any access."""
+    return op.name in VIEWS or _NO_ELEMENT.fullmatch(op.name) is not None
 
 
 def users(value: Any) -> list[Any]:

@@ -11,13 +11,15 @@ from typing import Any
 from imlir.bindings import ir
 from imlir.lowering.fast import TASK, transforms
 from imlir.lowering.fast.building import Builder, kernels_of, name_of, new_function
-from imlir.lowering.fast.structure import ops_of
+from imlir.lowering.fast.structure import ops_of, touches_no_element
 
 
 def run(module: Any) -> None:
     for kernel in kernels_of(module):
-        for loop in [op for op in ops_of(kernel) if op.name == "scf.forall"]:
-            _outline(kernel, loop)
+        # Each task repeats what comes before its loop, which must then touch no element.
+        first = next(op for op in ops_of(kernel) if not touches_no_element(op))
+        if first.name == "scf.forall":
+            _outline(kernel, first)
 
 
 def _outline(kernel: Any, loop: Any) -> None:
@@ -29,7 +31,6 @@ def _outline(kernel: Any, loop: Any) -> None:
     scratch = [op for op in body if op.name == "memref.alloca"]
     at = Builder(loop)
     with at.inside(task.regions[0].blocks[0]):
-        # What comes before the loop only works out sizes and views, and is repeated rather than passed.
         at.copy(scratch + ops_of(kernel)[: ops_of(kernel).index(loop)], mapping)
         with at.loop(start, stop) as step:
             counters = loop.regions[0].blocks[0].arguments

@@ -11,7 +11,7 @@ from typing import Any
 
 from imlir.lowering.fast import transforms, vectorizing
 from imlir.lowering.fast.building import kernels_of
-from imlir.lowering.fast.structure import ASSUMED_SIZE, Structured, ops_of, structured_in
+from imlir.lowering.fast.structure import ASSUMED_SIZE, Structured, is_only, ops_of, structured_in
 
 _POINTS_PER_TILE = 8192
 # The least length of a tile along the loops that become vectors, by how many such loops there are.
@@ -20,7 +20,7 @@ _LEAST_RUN = {1: 512, 2: 256}
 
 def run(module: Any) -> None:
     for kernel in kernels_of(module):
-        if any(op.name == "linalg.generic" for op in ops_of(kernel)):
+        if (ops := structured_in(kernel)) and is_only(kernel, ops):
             _normalize(kernel)
             _tile(kernel)
 
@@ -53,9 +53,9 @@ def _normalize(kernel: Any) -> None:
 
 
 def _tile(kernel: Any) -> None:
+    """This holds if the ops are all that the kernel does, and each tile has its own part of every written buffer."""
     ops = structured_in(kernel)
-    is_all_understood = len(ops) == sum(op.name == "linalg.generic" for op in ops_of(kernel))
-    if not is_all_understood or not (sizes := _tile_sizes(ops)):
+    if not is_only(kernel, ops) or not _are_linked(ops) or not (sizes := _tile_sizes(ops)):
         return
     for op in ops:
         transforms.apply(op.op, f"transform.structured.tile_using_forall %op tile_sizes {sizes} : (!op) -> (!op, !op)")
@@ -69,6 +69,14 @@ def _tile(kernel: Any) -> None:
             op.move_before(start)
         loop.erase()
     transforms.rewrite(kernel)
+
+
+def _are_linked(ops: Sequence[Structured]) -> bool:
+    """Whether each op writes what a later one uses, from which it follows that their shared loops have one extent."""
+    return all(
+        {output.value for output in op.outputs} & {access.value for later in ops[at + 1 :] for access in later.accesses}
+        for at, op in enumerate(ops[:-1])
+    )
 
 
 def _tile_sizes(ops: Sequence[Structured]) -> list[int]:

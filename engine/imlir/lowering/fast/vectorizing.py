@@ -76,12 +76,19 @@ def _has_vector_body(op: Structured) -> bool:
 
 
 def _has_combiners(op: Structured) -> bool:
-    """Each output is combined with a term by one op, in whose order there is freedom."""
+    """Each output is combined with a term by one op, in whose order there is freedom.
+
+    The term must come from an input: upstream's vectorizer would count any other once for a whole vector.
+    """
+    from_inputs = {access.argument for access in op.inputs}
+    for inner in op.body:
+        if not from_inputs.isdisjoint(inner.operands):
+            from_inputs.update(inner.results)
     for output, value in zip(op.outputs, op.yielded, strict=True):
         combiner = producer(value)
         if combiner is None or not output.is_read or users(output.argument) != [combiner] or len(users(value)) != 1:
             return False
-        if not reductions.may_reorder(combiner.name, output.type.element):
+        if value not in from_inputs or not reductions.may_reorder(combiner, output.type.element):
             return False
     return True
 

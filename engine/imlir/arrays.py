@@ -12,7 +12,7 @@ import numpy as np
 
 from imlir.errors import Error
 from imlir.syntax.types import Shaped, bit_width, element_of, is_integer, shaped
-from imlir.typespec import Typespec, dtype_of
+from imlir.typespec import Typespec, dtype_of, nearest
 from imlir.worker.arena import Arena, Block
 
 Array = np.ndarray[Any, Any]
@@ -150,7 +150,9 @@ def converted(data: object, type_text: str, what: str, *, exactly: bool = False)
     if isinstance(data, list | tuple | range) or (
         isinstance(data, numbers.Number) and not isinstance(data, np.generic)
     ):
-        return _from_python(array, dtype, element, what, type_text)
+        # NumPy makes floats of all the numbers in a list that holds one float, or both a negative and a huge integer.
+        may_be_rounded = array.dtype.kind in "fc" and array.ndim and (np.abs(array) >= np.float64(2**53)).any()
+        return _from_python(np.array(data, object) if may_be_rounded else array, dtype, element, what, type_text)
     is_signless_twin = element.startswith("i") and array.dtype.name == f"u{dtype.name}"
     if is_signless_twin and array.dtype.isnative:
         return array.view(dtype)
@@ -182,6 +184,9 @@ def _from_python(array: Array, dtype: np.dtype[Any], element: str, what: str, ty
     if not is_integer(element):
         if any(isinstance(item, int) and item.bit_length() > _LARGEST_EXPONENT for item in items):
             raise Error(f"{what} is too large for `{element}`")
+        if array.dtype.kind in "iuO":
+            rounded = [nearest(item, dtype) if isinstance(item, int) else item for item in items]
+            array = np.array(rounded, object).reshape(array.shape)
         with np.errstate(over="ignore"):
             cast = array.astype(complex if dtype.kind == "c" else float).astype(dtype)
         if np.any(np.isinf(cast) & np.isfinite(array.astype(complex))):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable, Sequence
@@ -11,7 +12,8 @@ from imlir import commands, limits
 from imlir.building import insertion, origins
 from imlir.building.definitions import Slot
 from imlir.building.scope import Names, Scope
-from imlir.errors import Error, Note, Span
+from imlir.building.store import Unit
+from imlir.errors import Error, Note, Span, printable
 from imlir.syntax import translate
 from imlir.syntax.tokens import tokenize
 from imlir.values import one_or_tuple
@@ -113,6 +115,27 @@ class CellRuntime:
         """In a script, what the REPL would show as `Out`."""
         if result is not None:
             self._show(View.of(repr(result)))
+
+    def cell(self, text: str) -> None:
+        """This and the next three are what a saved script calls for a cell that it cannot hold as typed."""
+        self.session._interpreter.run(text, "replayed")
+
+    def failed(self, statement: str) -> None:
+        """It changed the session before it failed, so it fails again here."""
+        with contextlib.suppress(Exception, SystemExit):
+            self.cell(statement)
+
+    def interrupted_unit(self, unit: str, unrun_ops: int) -> None:
+        with self._core.building() as built:
+            self.cell(unit)
+        self._core.evaluator.interrupt(built.ops, unrun_ops)
+        self._core.finish()
+
+    def interrupted(self, statement: str, units: int) -> None:
+        """It cannot be stopped at the same point again. Empty units stand for its own, for a later `:undo` to take."""
+        self._core.store.history.extend(Unit() for _ in range(units))
+        first_line = printable(statement.strip().partition("\n")[0])
+        print(f"not replayed: `{first_line}`, which was interrupted", file=sys.stderr)
 
     def not_python(self, code: str, reason: str) -> None:
         raise Error(f"`{code}` is not a Python expression: {reason}")

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from imlir.building import linking
 from imlir.building.builder import Builder
 from imlir.building.definitions import SESSION_FUNCTION, Slot, Symbol
+from imlir.building.insertion import Handle
 from imlir.building.store import Store, Unit
 from imlir.errors import Error
 from imlir.lowering.toolbox import Toolbox
@@ -46,6 +47,8 @@ class Core:
         self.toolbox = Toolbox(self.worker)
         self.runner = Runner(self.worker, self.toolbox, self.settings)
         self.wrap: Callable[[Slot], Any] = lambda slot: wrap(self, slot)
+        self.on_change: Callable[[bool], None] = lambda is_unit: None
+        """Told of each unit that is accepted, and of each call that may write to a buffer or a global."""
         self._start_afresh()
         self.worker.start()
         Core.newest = weakref.ref(self)
@@ -83,6 +86,8 @@ class Core:
                 yield unit
         finally:
             Core.active.pop()
+        if unit.reversals and not self.store.in_transaction:
+            self.on_change(True)
 
     def finish(self) -> None:
         """Run the effects of what has been built, unless that is part of a unit still open."""
@@ -113,6 +118,8 @@ class Core:
         return self._callees[reference]
 
     def call(self, callee: Callee, arguments: Sequence[object], backend: str | None) -> list[Any]:
+        if any(isinstance(argument, Handle) for argument in arguments) or _has_globals(callee):
+            self.on_change(False)
         with self.quoting():
             self.evaluator.run_effects()
             return calling.call(self.runner, callee, arguments, backend, self.evaluator.data)
@@ -151,6 +158,10 @@ class Core:
         """All the results that `%r` names, or the one that `%r#1` does."""
         slot = self.builder.scope.require(name)
         return (slot,) if "#" in name else self.store.names[name.removeprefix("%")]
+
+
+def _has_globals(callee: Callee) -> bool:
+    return any(symbol.op_name.endswith((".global", ".variable")) for symbol in callee.symbols.values())
 
 
 def _is_transform_script(symbol: Symbol) -> bool:

@@ -67,6 +67,7 @@ def load_ir(core: Core, content: str | bytes, source: str) -> None:
         return
     core.sources.add(source, 1, content)
     limits.check_nesting(content, source)
+    aliases.check_those_of_file(content, source)
     line = 1
     for part in _units(content):
         try:

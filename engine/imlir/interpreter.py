@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 import itertools
 import linecache
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +21,7 @@ from imlir.core import Core
 from imlir.errors import Error, Span
 from imlir.syntax.cell import Piece, scan
 from imlir.syntax.translate import RUNTIME, translate
-from imlir.transcript import Transcript, check_format
+from imlir.transcript import Failure, Transcript, check_format
 from imlir.views.view import View
 
 if TYPE_CHECKING:
@@ -45,7 +47,11 @@ class Interpreter:
         self.with_escapes: Callable[[str], str] | None = None
         """Set by a front end: translates IPython's `%magic` and `!shell` lines."""
         self._core = session._core
+        self._core.on_change = self._note_change
         self._numbers = itertools.count(1)
+        self._caller: FrameType | None = None
+        """The frame that runs the outermost cell, unless IPython does."""
+        self._is_entry = False
 
     def scan(self, cell: str) -> list[Piece]:
         return scan(cell, self.namespace, lambda name: bindings.local_context().is_registered_operation(name))
@@ -74,7 +80,7 @@ class Interpreter:
                 )
             python = self.with_escapes(python)
         linecache.cache[source] = (len(cell), None, [f"{line}\n" for line in cell.split("\n")], source)
-        self.begin(cell, source)
+        self.begin(cell, source, sys._getframe())
         try:
             exec(self._compiled(python, cell, source), self.namespace)
         except BaseException as error:
@@ -83,26 +89,66 @@ class Interpreter:
             raise
         self.end(None)
 
-    def begin(self, cell: str, source: str) -> None:
+    def begin(self, cell: str, source: str, caller: FrameType | None = None) -> None:
         self._core.sources.add(source, 1, cell)
+        if self.transcript.is_running:
+            self._note_change(is_unit=False)
+        else:
+            self._caller = caller
         self.transcript.begin(cell)
         Core.active.append(self._core)
 
     def end(self, error: BaseException | None) -> None:
         if self.transcript.is_running:
             Core.active.pop()
-            self.transcript.end((self._failed_line(error) or 1) if error else None)
+            self.transcript.end(self._failure(error) if error else None)
+        if not self.transcript.is_running:
+            self._caller = None
+
+    @contextmanager
+    def entry(self, line: str) -> Iterator[None]:
+        """For a call that stands for one command."""
+        outer, self._is_entry = self._is_entry, self._is_entry or not self.transcript.is_running
+        self.transcript.begin(line)
+        try:
+            yield
+        except BaseException as error:
+            self.transcript.end(Failure(1, isinstance(error, KeyboardInterrupt)))
+            raise
+        else:
+            self.transcript.end()
+        finally:
+            self._is_entry = outer
+
+    def running_line(self) -> int:
+        """The line that the outermost cell has got to."""
+        line, frame = 1, None if self._is_entry else sys._getframe()
+        while frame and frame is not self._caller:
+            line = frame.f_lineno if frame.f_globals is self.namespace else line
+            frame = frame.f_back
+        return line
+
+    def _note_change(self, is_unit: bool) -> None:
+        if self.transcript.is_running:
+            self.transcript.note_change(self.running_line(), is_unit)
+
+    def _failure(self, error: BaseException) -> Failure:
+        lines, history = self._user_lines(error), self._core.store.history
+        unrun = sum(op.has_failed for op in history[-1].ops) if history else 0
+        return Failure(lines[0] if lines else 0, isinstance(error, KeyboardInterrupt), len(lines) > 1, unrun)
 
     def locate(self, error: BaseException, source: str) -> None:
         """Give an error that has no place the line of the cell that raised it."""
-        if isinstance(error, Error) and error.diagnostic.span is None and (line := self._failed_line(error)):
+        if isinstance(error, Error) and error.diagnostic.span is None and (lines := self._user_lines(error)):
+            line = lines[0]
             text = self._core.sources.line(source, line) or ""
             place = Span(source, line, len(text) - len(text.lstrip()) + 1, len(text.strip()), text or None)
             error.diagnostic = replace(error.diagnostic, span=place)
 
-    def _failed_line(self, error: BaseException) -> int | None:
+    def _user_lines(self, error: BaseException) -> list[int]:
+        """Outermost first."""
         frames = traceback.walk_tb(error.__traceback__)
-        return next((line for frame, line in frames if frame.f_globals is self.namespace), None)
+        return [line for frame, line in frames if frame.f_globals is self.namespace]
 
     def _compiled(self, python: str, cell: str, source: str) -> Any:
         try:

@@ -79,8 +79,9 @@ class Session:
             return
         path = Path(path).expanduser()
         content = files.read(path)
-        with self._interpreter.transcript.entry(f":load {path}"):
+        with self._interpreter.entry(f":load {path}"):
             if path.suffix == ".imlir" and isinstance(content, str):
+                self._interpreter.transcript.scripts.setdefault(path.resolve(), []).append(content)
                 self._interpreter.run(content, str(path))
             else:
                 with self._core.building(), pointing_at(Span(str(path), 1) if isinstance(content, bytes) else None):
@@ -88,13 +89,13 @@ class Session:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the IR (`.mlir`, `.mlirbc`) or the source of the cells (`.imlir`)."""
-        self._save(Path(path).expanduser(), 1)
-
-    def _save(self, path: Path, line: int) -> None:
+        path = Path(path).expanduser()
         if path.suffix == ".mlirbc":
             data = self._core.worker.call("writing bytecode", printing.to_bytecode, self._core.select(None).text)
-        elif path.suffix in (".mlir", ".imlir"):
-            data = (self.text() if path.suffix == ".mlir" else self._interpreter.transcript.script(line)).encode()
+        elif path.suffix == ".mlir":
+            data = self.text().encode()
+        elif path.suffix == ".imlir":
+            data = self._interpreter.transcript.script(path, self._interpreter.running_line()).encode()
         else:
             raise Error(
                 f"cannot tell what to write to `{path}`", help="end its name with `.mlir`, `.mlirbc` or `.imlir`"

@@ -7,6 +7,7 @@ import operator
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -95,3 +96,13 @@ def typespec_of(type_text: str) -> Typespec:
     """A scalar has the shape `()`."""
     parts = shaped(type_text)
     return Typespec(parts.element, parts.shape) if parts else Typespec(type_text, ())
+
+
+def nearest(number: int, dtype: np.dtype[Any] | None) -> int:
+    """`number` rounded to the precision of a float type. By way of an `f64` it would be rounded twice."""
+    if dtype is None or number.bit_length() <= 24:
+        return number
+    import ml_dtypes
+
+    spare = max(number.bit_length() - int(ml_dtypes.finfo(dtype).nmant) - 1, 0)
+    return round(Fraction(number, 1 << spare)) << spare

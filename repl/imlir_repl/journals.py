@@ -28,6 +28,7 @@ class Journal:
         self._recorder = Recorder(session, shell.user_ns_hidden)
         self._descriptor: int | None = None
         self._has_failed = False
+        self._owner = os.getpid()
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", lambda result: self._write(self._recorder.changes()))
 
@@ -40,6 +41,10 @@ class Journal:
         lost = restore(self._session, past)
         # The numbers go on, so that a location such as `In[3]:1` still names its own cell.
         self._shell.execution_count = 1 + max((int(source[3:-1]) for source in past.typed), default=0)
+        # The next resume needs the variables as each cell had them, too.
+        for step in past.steps:
+            self._write(step)
+        self._recorder.continue_from(past.tables["variables"], len(past.cells))
         self._write({"typed": past.typed, **self._recorder.changes()})
         store = self._session._core.store
         print(f"resumed {counted(len(store.symbols), 'symbol')} and {counted(len(store.names), 'value')}")
@@ -51,7 +56,8 @@ class Journal:
             self._write({"typed": {f"In[{self._shell.execution_count - 1}]": info.raw_cell}})
 
     def _write(self, entry: Entry) -> None:
-        if self._has_failed:
+        # A fork goes its own way, and its entries would not add up with the parent's.
+        if self._has_failed or os.getpid() != self._owner:
             return
         try:
             self._descriptor = self._descriptor or self._create()
@@ -78,9 +84,10 @@ class Journal:
 
 
 def _is_locked(path: Path) -> bool:
-    with path.open("rb") as file:
-        try:
+    """One that cannot be read counts too."""
+    try:
+        with path.open("rb") as file:
             fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError:
-            return True
+    except OSError:
+        return True
     return False

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
+import shutil
+import sys
+import tempfile
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
@@ -17,6 +21,7 @@ from traitlets import Dict
 from traitlets.config import Config
 
 import imlir
+from imlir.errors import printable
 
 _SETTINGS = {
     "confirm_exit": False,
@@ -54,18 +59,31 @@ class _Shell(TerminalInteractiveShell):
 
 def state_folder() -> Path:
     """Where the history is kept, apart from IPython's own."""
-    folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "imlir")
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "imlir")
+
+
+def _profile(folder: Path) -> ProfileDir:
+    """In `folder`, or in a temporary one if that cannot be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder):
+            return ProfileDir.create_profile_dir(str(folder))
+    except OSError as error:
+        problem = f"cannot write `{printable(str(folder))}`: {str(error.strerror).lower()}"
+        print(f"warning: {problem}\n help: set `XDG_STATE_HOME` to keep the history and the journal", file=sys.stderr)
+    temporary = tempfile.mkdtemp(prefix="imlir-")
+    atexit.register(lambda owner: os.getpid() == owner and shutil.rmtree(temporary, ignore_errors=True), os.getpid())
+    return ProfileDir.create_profile_dir(temporary)
 
 
 def interact(new_session: Callable[[], imlir.Session], resume: bool) -> None:
     has_colour = not os.environ.get("NO_COLOR")
     folder = state_folder()
+    profile = _profile(folder)
     shell = _Shell.instance(
         config=Config({"TerminalInteractiveShell": _SETTINGS | ({} if has_colour else {"colors": "nocolor"})}),
-        profile_dir=ProfileDir.create_profile_dir(str(folder)),
-        ipython_dir=str(folder),
+        profile_dir=profile,
+        ipython_dir=profile.location,
     )
     if prompt := shell.pt_app:
         colours = {"bottom-toolbar": "noreverse", **(_COLOURS if has_colour else {})}

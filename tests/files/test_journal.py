@@ -13,8 +13,12 @@ from imlir.journal.restoring import Past, restore
 
 
 @pytest.fixture
-def resumed(session, fresh_session, tmp_path):
+def resumed(session, fresh_session, tmp_path, monkeypatch):
     """Runs cells in one session, and restores them in `fresh_session`."""
+    monkeypatch.setattr(session._core.toolbox, "passes", {})
+    monkeypatch.setattr(session._core.toolbox, "own_rules", ())
+    monkeypatch.setattr(session._core.runner, "externals", {})
+    monkeypatch.setattr(session._core.builder.inference, "user_rules", {})
 
     def run(*cells):
         recorder, path = recording.Recorder(session), tmp_path / "journal.jsonl"
@@ -116,3 +120,68 @@ def test_a_journal_that_cannot_be_read(tmp_path, text, message):
     (tmp_path / "journal.jsonl").write_text(text)
     with pytest.raises(imlir.Error, match=message):
         Past.read(tmp_path / "journal.jsonl")
+
+
+DEFINITIONS = """
+def default(x, by=k, *, also=k): return x * by * also
+def scaled(by):
+    return lambda f: lambda x: f(x) * by
+@scaled(k)
+def decorated(x): return x
+class Holder:
+    n = k
+@dataclasses.dataclass
+class Record:
+    n: int = k
+@functools.cache
+def cached(by=k): return math.isqrt(by * by)
+@intrinsic
+def constant(n=k):
+    %c = arith.constant $n : i32
+    return %c
+"""
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["k = 1 + 1", DEFINITIONS, "k = 10"],
+        [f"j = 1; k = j + 1{DEFINITIONS}k = 10"],
+        ["k = 1 + 1", f"{DEFINITIONS}k *= 5"],
+        ["k = 7", f"k = len('ab'){DEFINITIONS}", "del k", "k = 10"],
+    ],
+)
+def test_a_definition_sees_the_variables_that_it_saw(fresh_session, resumed, cells):
+    assert resumed("import dataclasses, functools, math", *cells, "cached()\n%a = $constant()") == []
+    fresh_session.execute("got = [default(1), decorated(1), Holder.n, Record().n, cached(), int(constant()), k]")
+    assert fresh_session.namespace["got"] == [4, 2, 2, 2, 2, 2, 10]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "k = 1\nk = len('ab')\ndef f(by=k): pass\nk = 10",
+        "def f(seen=[]): seen.append(1)\nf()",
+        "def f(): return 1\nf = lambda: 2",
+        "def f(x): return x + 1\nif True:\n    def f(x): return x - 1",
+        "def f(): pass\nf.count = 3",
+        "class f: n = 1\nf.n = 2",
+        "def f(a=np.random.default_rng().random(3)): pass",
+        "def f(chance=np.random.default_rng(0)): chance.random()\nf()",
+        "import math as f\nf = np",
+        "def counter(g):\n    n = 0\n    def h():\n        nonlocal n; n += 1\n    return h\n@counter\ndef f(): pass\nf()",
+        "f = named_op('B(i) = A(i)')\nif True: f = named_op('B(i) = -A(i)')",
+    ],
+)
+def test_a_definition_that_would_differ_is_not_restored(fresh_session, resumed, cell):
+    assert resumed(cell) == ["the Python variable `f`"] and "f" not in fresh_session.namespace
+
+
+def test_private_and_deleted_names(fresh_session, resumed):
+    assert resumed("_k, _data = 2, []\ndef gone(): pass", "del gone") == ["the Python variable `_data`"]
+    assert fresh_session.namespace["_k"] == 2 and "gone" not in fresh_session.namespace
+
+
+def test_an_external_that_would_differ_is_not_restored(fresh_session, resumed):
+    lost = resumed("k = 1", "k = len('ab')\n@session.define_external('g')\ndef _(by=k): return by\nk = 3")
+    assert lost == ["the external `g`"] and not fresh_session._core.runner.externals

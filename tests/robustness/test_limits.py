@@ -1,5 +1,8 @@
 """Input past a limit is refused before MLIR sees it."""
 
+import re
+import textwrap
+
 import numpy as np
 import pytest
 
@@ -47,3 +50,33 @@ def test_a_large_constant_is_shown_abbreviated(session, shown):
     data = np.arange(1 << 18, dtype=np.int32)
     assert len(shown(f'%t = arith.constant dense<"0x{data.tobytes().hex()}"> : tensor<{data.size}xi32>\n:show')) < 500
     np.testing.assert_array_equal(session["t"], data)
+
+
+@pytest.mark.parametrize(
+    ("first", "next_", "use"),
+    [
+        ("!a0 = i8", "!a{0} = tuple<!a{1}, !a{1}>", "func.func private @f(!a40)"),
+        ("#a0 = 1", "#a{0} = [#a{1}, #a{1}]", "func.func private @f() attributes {x = #a40}"),
+        ('#a0 = loc("f":1:1)', "#a{0} = loc(callsite(#a{1} at #a{1}))", "func.func private @f() loc(#a40)"),
+        ("#a0 = 1 #b0 = 2", "#a{0} = [#a{1}, #b{1}] #b{0} = [#b{1}, #a{1}]", "module attributes {x.y = #a40} {}"),
+    ],
+)
+def test_aliases_that_double(refusal, tmp_path, first, next_, use):
+    text = "\n".join([first, *(next_.format(n, n - 1) for n in range(1, 41)), use])
+    (path := tmp_path / "doubling.mlir").write_text(textwrap.indent(text, " "))
+    for cell in (text, f":load {path}"):
+        assert re.match(r"error: the alias `[#!][ab]\d+` .* MB.*\n.*:\d\d \| ", refusal(cell))
+
+
+def test_aliases_that_double_from_cell_to_cell(session):
+    session.execute("!a = i8")
+    with pytest.raises(imlir.Error, match="`!a` repeats over 1 MB"):
+        for _ in range(40):
+            session.execute("!a = tuple<!a, !a>")
+
+
+def test_ops_may_use_an_alias_many_times(session, tmp_path):
+    uses = "".join(f"func.func private @f{n}() attributes {{x = #long}}\n" for n in range(12))
+    (path := tmp_path / "uses.mlir").write_text(f'#long = "{"x" * 100_000}"\n#short = 1\n{uses}')
+    session.load(path)
+    assert "@f11" in session

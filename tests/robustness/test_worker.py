@@ -116,3 +116,55 @@ def test_buffers_take_no_named_shared_memory(session):
     session.execute("%m = ${np.ones(1 << 20)} :: memref<1048576xf64>")
     assert not any("imlir" in name or "psm_" in name for name in set(os.listdir("/dev/shm")) - before)
     assert "/dev/shm" not in Path(f"/proc/{session._core.worker.pid}/maps").read_text()
+
+
+HUGE_ALLOCA = """func.func @huge(%n: index) -> i8 {
+  %m = memref.alloca(%n) : memref<?xi8>
+  %x = arith.constant 1 : i8
+  %i = arith.remui %n, %n
+  %y = memref.atomic_rmw addi %x, %m[%i]
+  vector.print %y
+  return %y
+}
+func.func @wild(%address: i64) -> i32 {
+  %p = llvm.inttoptr %address : i64 to !llvm.ptr
+  %x = llvm.load volatile %p : !llvm.ptr -> i32
+  return %x : i32
+}"""
+
+
+def test_a_stack_overflow_is_named(session, shown):
+    session.execute(WORK + HUGE_ALLOCA)
+    assert "crashed (stack overflow) while running `@deeper`" in shown(":run @deeper(1)")
+    assert "crashed (segmentation fault)" in shown(":run @wild(8)")
+    assert "crashed (stack overflow) while running `@huge`" in shown(":run @huge(2**44)")
+
+
+def test_an_interrupted_loop_does_not_start_again(session, shown, tmp_path, monkeypatch):
+    def interrupt(*arguments, **options):
+        runs.append(arguments)
+        raise KeyboardInterrupt
+
+    runs, run = [], session._core.runner.run
+    session._interpreter.transcript.cells.clear()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(session._core.runner, "run", interrupt)
+        shown(
+            "%z = arith.constant 0 : index\n%n = arith.constant 5 : index\n%one = arith.constant 1 : index\n"
+            "%sum = scf.for %i = %z to %n step %one iter_args(%s = %z) -> index {\n"
+            "  %t = arith.addi %s, %i\n  scf.yield %t\n}"
+        )
+    monkeypatch.setattr(session._core.runner, "run", lambda *given, **named: runs.append(given) or run(*given, **named))
+    for cell in (":values", ":values %sum", "%sum", "%twice = arith.addi %sum, %sum"):
+        assert "no value: `scf.for` was interrupted" in shown(cell)
+    assert "%n : index = 5" in shown(f":save {tmp_path}/saved.imlir\n:reset\n:load {tmp_path}/saved.imlir\n:values")
+    assert ["scf.for" in callee.source for callee, *_ in runs].count(True) == 1
+    assert int(session["twice"]) == 20 and shown("%sum") == "%sum : index = 10"
+
+
+@pytest.mark.parametrize("limit", ["-v 8000000", "-f 1000000"])
+def test_a_session_works_under_a_ulimit(limit):
+    script = f"{WORK}\nwith imlir.Session() as other:\n    other['x'] = np.ones(3)\n%sum = arith.addf %t, %t"
+    command = ["sh", "-c", f'ulimit {limit} && exec "$0" -m imlir_repl', sys.executable]
+    ran = subprocess.run(command, input=script, capture_output=True, text=True)
+    assert "%sum : tensor<2xf32> = [2, 4]" in ran.stdout, ran.stderr

@@ -50,7 +50,7 @@ class _Arrived(Exception):
 
 class Rehearsal(Builder):
     def __init__(self, core: Core) -> None:
-        self.worker = Worker(lambda span: span)
+        self.worker = Worker(lambda span: span, arena_bytes=64 * _LARGEST_ARRAY)
         super().__init__(Store(), self.worker, core.settings, core.wrap)
         self._core = core
         self._outcome = Outcome()

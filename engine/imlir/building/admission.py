@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from imlir.building import effects, hints, linking, parsing
-from imlir.building.definitions import NAME_JOINER, SESSION_FUNCTION, Op, Slot, Symbol, filled
+from imlir.building.definitions import LABEL_JOINER, NEW_RESULT, SESSION_FUNCTION, Op, Slot, Symbol, filled
 from imlir.building.literal_indices import index_of
 from imlir.building.parsing import Parsed, ParsedOp
 from imlir.building.places import Text
@@ -49,7 +49,7 @@ class Admission:
             for at, slot in enumerate(used)
         ]
         # Apart from the names inside its regions, which may be the same.
-        named = [Result(token._replace(text=f"%$0${token.text[1:]}"), size) for token, size in results]
+        named = [Result(token._replace(text=NEW_RESULT + token.text[1:]), size) for token, size in results]
         end = tokens[-1].span
         function = [
             verbatim(f"{_MODULE} func.func @{SESSION_FUNCTION}(", span),
@@ -104,10 +104,13 @@ class Admission:
         named = dict.fromkeys([*range(len(slots)), *parsed.named])
         for op in parsed.ops:
             slots += self._add_op(op, slots)
-        for slot in (slots[position] for position in named):
+        listed = {position for positions in parsed.names.values() for position in positions}
+        for slot in (slots[position] for position in named if position not in listed):
             name, is_member, _ = (slot.name or "").partition("#")
             if name:
                 self._store.bind(name, slot.op.results if is_member and slot.op else (slot,))
+        for name, positions in parsed.names.items():
+            self._store.bind(name, tuple(slots[position] for position in positions))
         return [slots[position] for position in parsed.named]
 
     def input(self, name: str | None, type_: str, span: Span | None) -> Slot:
@@ -211,5 +214,5 @@ def _is_like(old: Symbol, new: Symbol) -> bool:
 
 
 def _result_names(label: str | None, count: int) -> list[str | None]:
-    names: list[str | None] = list(label.split(NAME_JOINER)) if label else [None] * count
+    names: list[str | None] = list(label.split(LABEL_JOINER)) if label else [None] * count
     return names if len(names) == count else [f"{names[0]}#{number}" for number in range(count)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from imlir.errors import Error
 from imlir.syntax.types import Shaped, bit_width, is_float, is_integer, shaped
-from imlir.typespec import dtype_of
+from imlir.typespec import dtype_of, nearest
 
 SHOWN_ELEMENTS = 64
 
@@ -37,8 +37,10 @@ def spell_number(number: Any, element: str | None) -> str:
 
 
 def _spell_float(number: float, element: str) -> str:
-    if isinstance(number, int) and number.bit_length() > 1024:
-        raise Error(f"this number is too large for `{element}`")
+    if isinstance(number, int):
+        number = nearest(number, dtype_of(element))
+        if number.bit_length() > 1024:
+            raise Error(f"this number is too large for `{element}`")
     if math.isfinite(number):
         # MLIR wants a dot, which `1e-07` lacks.
         return re.sub(r"^(-?\d+)e", r"\1.0e", repr(float(number)))

@@ -12,13 +12,21 @@ from imlir.errors import Span
 from imlir.syntax.tokens import Token, quoted
 
 SESSION_FUNCTION = "__session__"
+NAMES_ATTRIBUTE = "imlir.names"
+"""On `@__session__`: the names that its text cannot show, each with its positions among the results."""
+LABEL_JOINER = ", %"
+"""Between the names in an op's label."""
 NAME_JOINER = "$$"
 """A location holds one name, so the names of `%a, %b = ...` travel as `a$$b`."""
+DOLLAR = "$-"
+"""How a `$` of the user's own travels, so that it is taken for none of these marks."""
 NUMBER_MARK = "$."
 """MLIR would print the name `0` as `%_0`, so the session value `%0` travels as `$.0`."""
-UNIQUE_PREFIX = re.compile(r"\$\d+\$")
+UNIQUE_PREFIX = re.compile(r"(?<=%)\$\d+\$")
+NEW_RESULT = "%$0$"
+"""The prefix of the results of an op that is being parsed. No slot has that number."""
 
-_serials = itertools.count()
+_serials = itertools.count(1)
 
 
 def serial() -> int:
@@ -78,6 +86,8 @@ class Op:
     snapshot: Any = None
     """For `%a = $array`, the array. Its text is made only when the IR is asked for."""
     is_pending: bool = True
+    was_interrupted: bool = False
+    """It is pure, and Ctrl-C stopped it. It does not run again merely to be shown."""
     has_failed: bool = False
     """Its effects, or those of an op above it in its unit, ended in an error or were interrupted."""
     id: int = field(default_factory=serial)
@@ -101,8 +111,17 @@ class Symbol:
 
 def location(span: Span | None, label: str | None = None) -> str:
     place = f"{quoted(span.source)}:{span.line}:{span.column}" if span else "unknown"
-    marked = NAME_JOINER.join(NUMBER_MARK * name.isdigit() + name for name in (label or "").split(NAME_JOINER))
-    return f"loc({quoted(marked)}({place}))" if label else f"loc({place})"
+    return f"loc({quoted(marked(label))}({place}))" if label else f"loc({place})"
+
+
+def marked(label: str) -> str:
+    """A label as the name of a location."""
+    names = label.replace("$", DOLLAR).split(LABEL_JOINER)
+    return NAME_JOINER.join(NUMBER_MARK * name.isdigit() + name for name in names)
+
+
+def unmarked(name: str) -> str:
+    return LABEL_JOINER.join(part.removeprefix(NUMBER_MARK).replace(DOLLAR, "$") for part in name.split(NAME_JOINER))
 
 
 def filled(pieces: Sequence[str | int], operand: Callable[[int], str]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from imlir.syntax.generic import op_names
+from imlir.syntax.tokens import without_strings
 
 _PURE_DIALECTS = frozenset(
     [
@@ -33,7 +34,8 @@ _ONLY_READS = re.compile(
 
 
 def is_pure(generic_text: str) -> bool:
-    return not _MEMORY_TYPE.search(generic_text) and all(map(_is_pure_op, op_names(generic_text)))
+    has_memory = _MEMORY_TYPE.search(generic_text) and _MEMORY_TYPE.search(without_strings(generic_text))
+    return not has_memory and all(map(_is_pure_op, op_names(generic_text)))
 
 
 def _is_pure_op(name: str) -> bool:

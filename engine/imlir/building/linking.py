@@ -6,9 +6,19 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from imlir.building import effects
 from imlir.building.constants import constant_ops
-from imlir.building.definitions import SESSION_FUNCTION, Op, Slot, Symbol, filled, location
+from imlir.building.definitions import (
+    LABEL_JOINER,
+    NAMES_ATTRIBUTE,
+    SESSION_FUNCTION,
+    Op,
+    Slot,
+    Symbol,
+    filled,
+    location,
+)
 from imlir.building.store import Store
 from imlir.errors import Span
+from imlir.syntax.generic import op_names
 from imlir.syntax.tokens import quoted, symbol_reference
 
 LAUNCH, KERNELS_MARK = "gpu.launch_func", "gpu.container_module"
@@ -50,7 +60,7 @@ def declarations(symbols: Mapping[str, Symbol], names: Iterable[str], replaced: 
 
 def module(parts: Iterable[str], attributes: Mapping[str, str]) -> str:
     body = "\n".join(parts)
-    attributes = {**attributes, **({KERNELS_MARK: "unit"} if LAUNCH in body else {})}
+    attributes = {**attributes, **({KERNELS_MARK: "unit"} if LAUNCH in body and LAUNCH in op_names(body) else {})}
     entries = ", ".join(f"{quoted(name)} = {value}" for name, value in attributes.items())
     return f'"builtin.module"() ({{\n^body:\n{body}\n}}) {{{entries}}} : () -> () loc(unknown)'
 
@@ -69,6 +79,7 @@ def function(
     span: Span | None = None,
     *,
     elide: bool = False,
+    attributes: str = "",
 ) -> str:
     """A function whose body is top-level ops."""
     slots = [*inputs, *(slot for op in ops for slot in op.results)]
@@ -83,7 +94,7 @@ def function(
     }
     arguments = ", ".join(f"{names[s]}: {s.type} {location(s.span, renamed.get(s, s.name))}" for s in inputs)
     types = ", ".join(str(slot.type) for slot in results)
-    lines = [f"func.func {symbol_reference(name)}({arguments}) -> ({types}) {{"]
+    lines = [f"func.func {symbol_reference(name)}({arguments}) -> ({types}) {attributes}{{"]
     for op in ops:
         label = renamed.get(op.results[0], op.label) if len(op.results) == 1 else op.label
         lines += op_lines(op, names.__getitem__, label, elide=elide)
@@ -128,7 +139,31 @@ def session_function(store: Store, *, elide: bool = False) -> str:
     used = {*named, *(slot for op in store.ops for slot in op.operands)}
     inputs = [slot for slot in store.inputs if slot in used]
     results = sorted(named, key=lambda slot: slot.id)
-    return function(SESSION_FUNCTION, inputs, store.ops, results, elide=elide) if inputs or store.ops else ""
+    if not (inputs or store.ops):
+        return ""
+    return function(SESSION_FUNCTION, inputs, store.ops, results, elide=elide, attributes=_names(store, results))
+
+
+def _names(store: Store, results: Sequence[Slot]) -> str:
+    """MLIR has one name for a value. This attribute holds all those of a value that has others, as after `%b = %a`."""
+    renamed = {slot for name, slots in store.names.items() if not _is_own_name(name, slots) for slot in slots}
+    positions = {slot: at for at, slot in enumerate(results)}
+    entries = [
+        f"{quoted(name)} = {[positions[slot] for slot in slots]}"
+        for name, slots in store.names.items()
+        if renamed.intersection(slots)
+    ]
+    return f"attributes {{{NAMES_ATTRIBUTE} = {{{', '.join(entries)}}}}} " if entries else ""
+
+
+def _is_own_name(name: str, slots: tuple[Slot, ...]) -> bool:
+    op = slots[0].op
+    if op is None:
+        return slots[0].name == name
+    labels = (op.label or "").split(LABEL_JOINER)
+    if len(labels) == len(op.results):
+        return len(slots) == 1 and labels[op.results.index(slots[0])] == name
+    return slots == op.results and op.label == name
 
 
 def references_of(ops: Iterable[Op]) -> set[str]:

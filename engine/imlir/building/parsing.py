@@ -9,7 +9,7 @@ from typing import Any
 from imlir import bindings
 from imlir.bindings import ir
 from imlir.building import effects
-from imlir.building.definitions import SESSION_FUNCTION, Symbol
+from imlir.building.definitions import NAMES_ATTRIBUTE, SESSION_FUNCTION, Symbol
 from imlir.building.places import Places, Text
 from imlir.errors import Error, Span
 from imlir.syntax import generic
@@ -18,7 +18,7 @@ from imlir.syntax.types import symbol_type
 from imlir.worker import workspace
 
 DIALECT = "irdl.dialect"
-_ARGUMENT = re.compile(r"(%\w+): .*? (loc\(.*?\))(?=, %|\):$)")
+_ARGUMENT = re.compile(rf'(%\w+): (?:{STRING}|[^"])*? (loc\((?:{STRING}|[^"])*?\))(?=, %|\):$)')
 _VALUE_USE = re.compile(rf"{STRING}|(%\w+(?:#\d+)?)")
 
 
@@ -44,6 +44,8 @@ class Parsed:
     ops: list[ParsedOp] = field(default_factory=list)
     named: list[int] = field(default_factory=list)
     """The values that keep their names."""
+    names: dict[str, list[int]] = field(default_factory=dict)
+    """Names that stand in place of those values' own."""
 
 
 def parse(source: Text | bytes, unregistered: bool, first: int | None = None) -> Parsed:
@@ -167,6 +169,17 @@ class _Body:
         for op, op_text in ops:
             self.add(op.operation, op_text)
         self.parsed.named += [self.positions[use] for use in _VALUE_USE.findall(terminator) if use]
+        if NAMES_ATTRIBUTE not in function.attributes:
+            return
+        try:
+            for entry in function.attributes[NAMES_ATTRIBUTE]:
+                first, *others = (self.parsed.named[ir.IntegerAttr(item).value] for item in entry.attr)
+                self.parsed.names[entry.name] = [first, *others]
+        except (AttributeError, IndexError, TypeError, ValueError):
+            _, span = self.places.read(str(function.location))
+            raise Error(
+                f"`{NAMES_ATTRIBUTE}` must give each name a list of positions among the results", span
+            ) from None
 
     def add(self, op: Any, text: str) -> range:
         defined, name_on = text.split('"', 1)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from imlir.building.definitions import NAME_JOINER, NUMBER_MARK, UNIQUE_PREFIX
+from imlir.building.definitions import LABEL_JOINER, UNIQUE_PREFIX, marked, unmarked
 from imlir.errors import Span
 from imlir.syntax.tokens import STRING, Token, quoted, unquoted
 from imlir.worker import workspace
@@ -16,7 +16,10 @@ from imlir.worker import workspace
 _PARSED_TEXT = "-"
 """The file name that MLIR gives to a string."""
 _NAME = r"%[\w.$-]++"
-_RESULT_NAMES = re.compile(rf"({_NAME}(?::\d+)?(?:\s*,\s*{_NAME}(?::\d+)?)*+)\s*(=\s*)?", re.ASCII)
+_GAP = r"\s*+(?://.*+\s*+)*+"
+_RESULT_NAMES = re.compile(
+    rf"{STRING}|//.*|({_NAME}(?::\d+)?(?:{_GAP},{_GAP}{_NAME}(?::\d+)?)*+){_GAP}(={_GAP})?", re.ASCII
+)
 _ARGUMENT_NAME = re.compile(_NAME, re.ASCII)
 # In the generic form, an argument's location is followed by `,` or `)`, and an op's ends its line.
 _LOCATION = re.compile(r'loc\("-":(\d+):(\d+)\)(?=([,)]?))')
@@ -73,7 +76,7 @@ class Places:
             line, column = int(parsed[1]), int(parsed[2])
             return self._label(line, column, is_argument), Span(*self._typed(line, column)[:3])
         name = re.match(rf"loc\(({STRING})[()]", location)
-        return unquoted(name[1]).replace(NUMBER_MARK, "") if name else None, workspace.span_of(location)
+        return unmarked(unquoted(name[1])) if name else None, workspace.span_of(location)
 
     def _located(self, match: re.Match[str]) -> str:
         line, column = int(match[1]), int(match[2])
@@ -81,7 +84,7 @@ class Places:
         source, line, column, _ = self._typed(line, column)
         place = f"{self._files[source]}:{line}:{column}"
         # MLIR numbers values itself.
-        return f'loc("{label}"({place}))' if label and not _NUMBERED.match(label) else f"loc({place})"
+        return f'loc("{marked(label)}"({place}))' if label and not _NUMBERED.match(label) else f"loc({place})"
 
     def _typed(self, line: int, column: int) -> tuple[str, int, int, int]:
         source = self._source
@@ -103,5 +106,6 @@ class Places:
             names = self._result_names.get(offset, "")
         if names[1:].isalnum():
             return names[1:]
-        parts = [UNIQUE_PREFIX.sub("", name.strip()[1:]) for name in names.split(",")]
-        return (parts[0].partition(":")[0] if ":" in names else NAME_JOINER.join(parts)) or None
+        names = UNIQUE_PREFIX.sub("", re.sub("//.*", "", names))
+        parts = [name.strip()[1:] for name in names.split(",")]
+        return (parts[0].partition(":")[0] if ":" in names else LABEL_JOINER.join(parts)) or None

@@ -8,7 +8,7 @@ from typing import Any
 
 from imlir import bindings
 from imlir.building.constants import SHOWN_ELEMENTS
-from imlir.building.definitions import NAME_JOINER, NUMBER_MARK
+from imlir.building.definitions import DOLLAR, NAME_JOINER, NUMBER_MARK
 from imlir.syntax.tokens import STRING
 from imlir.worker import workspace
 
@@ -24,7 +24,11 @@ def text_of(module: Any, generic: bool = False, elide: bool = False) -> str:
     text = bindings.printed(
         module.operation, with_names=True, print_generic_op_form=generic, large_elements_limit=limit
     )
-    for mark, restore in ((NAME_JOINER, _with_names_apart), (f"%{NUMBER_MARK}", _with_own_numbers)):
+    for mark, restore in (
+        (NAME_JOINER, _with_names_apart),
+        (f"%{NUMBER_MARK}", _with_own_numbers),
+        (DOLLAR, _with_dollars),
+    ):
         if mark in text:
             text = "".join(map(restore, re.split(r'(?m)^(?= *"?\w+\.func\b)', text)))
     return text
@@ -36,6 +40,10 @@ def to_bytecode(source: str | bytes) -> bytes:
 
 def bytecode_of(module: Any) -> bytes:
     return bindings.bytecode(module.operation)
+
+
+def _with_dollars(function: str) -> str:
+    return _VALUE.sub(lambda use: use[0].replace(DOLLAR, "$") if use[1] else use[0], function)
 
 
 def _with_own_numbers(function: str) -> str:

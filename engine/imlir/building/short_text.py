@@ -14,7 +14,7 @@ from imlir.building.scope import Scope
 from imlir.errors import Error, Span
 from imlir.syntax import statements
 from imlir.syntax.statements import Statement
-from imlir.syntax.tokens import Token, closer, find, outermost, spell, text_at, tokenize
+from imlir.syntax.tokens import Token, closer, find, outermost, spell, text_at, tokenize, without_strings
 from imlir.syntax.types import shaped
 
 _Edit = tuple[Span, Span, str]
@@ -141,8 +141,9 @@ def _function_without_unused_indices(function: str) -> str:
     leading = re.match(r"(?: *%[\w.$-]+ = arith\.constant \d+(?: : index)?\n)*", body)
     assert leading is not None
     constants = re.findall(r"(?m)^ *(%c(\d+)) = arith\.constant \2 : index\n", leading[0])
-    used = set(re.findall(r"%[\w.$-]+", body[leading.end() :]))
-    accesses = re.findall(rf"(?:{'|'.join(map(re.escape, INDEXED_OPS))}) [^\n\[]*\[([^\]]*)\]", body)
+    code = without_strings(body[leading.end() :])
+    used = set(re.findall(r"%[\w.$-]+", code))
+    accesses = re.findall(rf"(?:{'|'.join(map(re.escape, INDEXED_OPS))}) [^\n\[]*\[([^\]]*)\]", code)
     literals = list(dict.fromkeys(index for access in accesses for index in access.split(", ") if index.isdigit()))
     lines = body.split("\n")
     dropped: list[str] = []

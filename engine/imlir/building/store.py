@@ -20,6 +20,7 @@ class Unit:
     reversals: list[Callable[[], object]] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     symbols: list[Symbol] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
 
 
 class Store:
@@ -62,6 +63,7 @@ class Store:
             outer.reversals += unit.reversals
             outer.names += unit.names
             outer.symbols += unit.symbols
+            outer.ops += unit.ops
         elif unit.reversals:
             self.history.append(unit)
 
@@ -92,6 +94,7 @@ class Store:
 
     def add_op(self, op: Op) -> None:
         self.ops.append(op)
+        self._unit.ops.append(op)
         for slot in op.results:
             slot.owner = self
         if op.is_pending and not op.is_pure:

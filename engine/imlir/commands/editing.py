@@ -64,7 +64,7 @@ def _load(request: Request) -> View | None:
 @command("Edit", ":save FILE", "write the IR (.mlir, .mlirbc) or the source (.imlir)", "<path>")
 def _save(request: Request) -> View:
     path = path_argument(request)
-    request.session._save(path, request.span.line)
+    request.session.save(path)
     return View.of((FAINT, f"wrote {path}"))
 
 

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping
+import contextlib
+import re
+from collections.abc import Callable, Container, Mapping, MutableMapping
 from dataclasses import asdict
+from types import ModuleType
 from typing import Any
 
 from imlir.building import linking
 from imlir.building.definitions import Op, Slot, location
 from imlir.building.store import Store
+from imlir.journal import fingerprints
 from imlir.session import Session
 
 Entry = dict[str, Any]
 LARGEST_ARRAY = 16 << 20
 _LONGEST_STRING = 1 << 16
+_NOT_THE_USERS = re.compile(r"_+|_i+|_i?\d+|_[dio]h|_exit_code|__.*__|_imlir.*")
 
 
 class Recorder:
@@ -26,14 +31,23 @@ class Recorder:
         self._outdated: set[int] = set()
         self._cells = 0
 
+    def continue_from(self, variables: Mapping[str, Any], cell_count: int) -> None:
+        """For a journal that has been given these already."""
+        self._tables["variables"], self._cells = variables, cell_count
+
     def changes(self) -> Entry:
         core, interpreter = self._session._core, self._session._interpreter
         store = core.store
-        variables = {
-            name: _variable(value)
+        own = {
+            name: value
             for name, value in interpreter.namespace.items()
-            if not (name.startswith("_") or name in self._hidden or value is interpreter.predefined.get(name, self))
+            if not (
+                _NOT_THE_USERS.fullmatch(name)
+                or name in self._hidden
+                or value is interpreter.predefined.get(name, self)
+            )
         }
+        variables = {name: _variable(value) for name, value in own.items()}
         cells, self._cells = interpreter.transcript.cells[self._cells :], len(interpreter.transcript.cells)
         outdated = self._callers_of_redefined(store)
         entry = {
@@ -44,6 +58,7 @@ class Recorder:
             **self._changed("module", store.module),
             **self._changed("settings", asdict(core.settings)),
             **self._changed("variables", variables),
+            **self._changed("fingerprints", fingerprints_of(self._session, own)),
             **self._changed_ops(store.ops, outdated),
         }
         return entry | {"cells": cells}
@@ -74,6 +89,29 @@ class Recorder:
         return {"ops_kept": kept, "ops": [_op(op, op.id in self._outdated) for op in ops[kept:]]}
 
 
+def registries(session: Session) -> dict[str, MutableMapping[str, Any]]:
+    """Where a session keeps the user's functions."""
+    core = session._core
+    return {
+        "pass": core.toolbox.passes,
+        "external": core.runner.externals,
+        "type rule": core.builder.inference.user_rules,
+    }
+
+
+def fingerprints_of(session: Session, variables: Mapping[str, object]) -> dict[str, str]:
+    """Of all that a definition may have made. A key is a variable's name, or a registry's and a name in it."""
+    defined = {name: value for name, value in variables.items() if callable(value) or isinstance(value, ModuleType)}
+    for kind, registry in registries(session).items():
+        defined |= {f"{kind} {name}": function for name, function in registry.items()}
+    found = {}
+    for name, value in defined.items():
+        # An object's own hooks may raise anything.
+        with contextlib.suppress(Exception):
+            found[name] = fingerprints.of(value)
+    return found
+
+
 def _spelled(slot: Slot) -> str:
     return f"%v{slot.id}"
 
@@ -85,7 +123,7 @@ def _declaration(slot: Slot) -> list[str]:
 def _op(op: Op, is_outdated: bool) -> Entry:
     entry: Entry = {"results": {_spelled(slot): _declaration(slot) for slot in op.results}}
     what = " and ".join(str(slot) for slot in op.results if slot.name) or f"the `{op.name}` at {op.span}"
-    if op.has_failed:
+    if op.has_failed or op.was_interrupted:
         return entry | {"lost": f"{what}, which had failed or was not run"}
     if op.snapshot is not None and op.snapshot.nbytes > LARGEST_ARRAY:
         return entry | {"lost": f"the contents of {what}, which are over {LARGEST_ARRAY >> 20} MB"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import io
 import json
@@ -18,12 +19,14 @@ from imlir.building.parsing import DIALECT
 from imlir.building.places import Text
 from imlir.errors import Error, Span
 from imlir.journal import FORMAT, HEADER
-from imlir.journal.recording import Entry
+from imlir.journal.recording import Entry, fingerprints_of, registries
 from imlir.session import Session
 from imlir.syntax.cell import scan
 from imlir.syntax.python_text import statement_starts
 
-_TABLES = ("symbols", "names", "inputs", "aliases", "module", "settings", "variables")
+_TABLES = ("symbols", "names", "inputs", "aliases", "module", "settings", "variables", "fingerprints")
+_ARITHMETIC = (ast.Expression, ast.Constant, ast.Name, ast.Load, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop)
+_ASSIGNMENT = re.compile(r"(\w+) *=(?!=)(.*)", re.DOTALL)
 _DEFINITION = re.compile(
     r"@|(?:import|from|def|async|class|:def)\b|\w+ *= *(?:imlir\.)?named_op\(|session\.(?:link|add_lowering_rule)\("
 )
@@ -36,6 +39,8 @@ class Past:
     tables: dict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
     ops: list[Entry] = field(default_factory=list)
     cells: list[str] = field(default_factory=list)
+    steps: list[Entry] = field(default_factory=list)
+    """Each entry's `cells`, and what they did to the `variables`."""
     typed: dict[str, str] = field(default_factory=dict)
     """Each cell as it was typed, by the name that locations give it."""
     unfinished: str | None = None
@@ -60,6 +65,8 @@ class Past:
         self.typed |= entry.get("typed", {})
         self.unfinished = None if "cells" in entry else next(iter(entry.get("typed", ())), None)
         self.cells += entry.get("cells", ())
+        if "cells" in entry:
+            self.steps.append({key: entry[key] for key in ("cells", "variables") if key in entry})
         self.ops[entry.get("ops_kept", len(self.ops)) :] = entry.get("ops", ())
         for key in entry.keys() & _TABLES:
             table = self.tables[key] | entry[key]
@@ -94,32 +101,75 @@ def _restore_dialects(session: Session, past: Past) -> None:
 
 def _restore_python(session: Session, past: Past) -> Iterator[str]:
     variables, namespace = past.tables["variables"], session.namespace
-    plain = {name: record[1] for name, record in variables.items() if len(record) > 1}
-    namespace.update(plain)
-    for number, cell in enumerate(past.cells, 1):
-        for statement in _definitions(cell):
-            try:
-                session._interpreter.run(statement, f"resumed[{number}]")
-            except Exception as error:
-                reason = error.diagnostic.message if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-                yield f"`{statement.splitlines()[0]}`: {reason}"
-    namespace.update(plain)
+    given = set(namespace)
+    for number, step in enumerate(past.steps, 1):
+        after = _plain(step.get("variables", {}))
+        statements = [statement for cell in step["cells"] for statement in _statements(cell)]
+        yield from _define(session, statements, after, f"resumed[{number}]")
+        namespace.update(after)
+    namespace.update(_plain(variables))
+    for name in namespace.keys() - given - variables.keys():
+        if not name.startswith("_"):
+            del namespace[name]
+    now = fingerprints_of(session, {name: namespace[name] for name in variables if name in namespace})
+    changed = [name for name, digest in past.tables["fingerprints"].items() if now.get(name) != digest]
     # A name that a definition made may have been given to something else since.
-    lost = [name for name, (kind, *_) in variables.items() if type(namespace.get(name)).__name__ != kind]
+    lost = [n for n, (kind, *_) in variables.items() if n in changed or type(namespace.get(n)).__name__ != kind]
     for name in lost:
         namespace.pop(name, None)
     if lost:
         yield f"the Python variable{'s' * (len(lost) > 1)} {', '.join(f'`{name}`' for name in lost)}"
+    for kind, registry in registries(session).items():
+        for name in [key.removeprefix(f"{kind} ") for key in changed if key.startswith(f"{kind} ")]:
+            registry.pop(name, None)
+            yield f"the {kind} `{name}`"
 
 
-def _definitions(cell: str) -> Iterator[str]:
-    """The top-level statements that import or define, each with its decorators and its body."""
+def _plain(variables: Entry) -> Entry:
+    return {name: record[1] for name, record in variables.items() if record and len(record) > 1}
+
+
+def _define(session: Session, statements: list[str], after: Entry, source: str) -> Iterator[str]:
+    """Run one cell's definitions, each with the variables as they were when it ran, as far as that is known.
+
+    `after` holds the variables that the cell changed, as it left them.
+    """
+    last_set = {name: at for at, statement in enumerate(statements) for name in _assigned(statement)}
+    for at, statement in enumerate(statements):
+        if _DEFINITION.match(statement):
+            session.namespace.update({name: value for name, value in after.items() if last_set.get(name, -1) < at})
+            try:
+                session._interpreter.run(statement, source)
+            except Exception as error:
+                reason = error.diagnostic.message if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+                yield f"`{statement.splitlines()[0]}`: {reason}"
+        elif assignment := _ASSIGNMENT.match(statement):
+            with contextlib.suppress(Exception):
+                session.namespace[assignment[1]] = _arithmetic(assignment[2], session.namespace)
+
+
+def _arithmetic(expression: str, variables: Entry) -> object:
+    """Its value, if it only applies operators to numbers and strings."""
+    tree = ast.parse(expression.strip().removesuffix(";"), mode="eval")
+    if not all(isinstance(node, _ARITHMETIC) for node in ast.walk(tree)):
+        raise ValueError(expression)
+    plain = {name: value for name, value in variables.items() if type(value) in (bool, int, float, str)}
+    return eval(compile(tree, "", "eval"), {"__builtins__": {}}, plain)
+
+
+def _assigned(statement: str) -> list[str]:
+    """A guess. Where it is wrong, the fingerprints tell."""
+    return [] if _DEFINITION.match(statement) else re.findall(r"(?<![\w%.])(\w+) *[-+*/%&|^]*=(?!=)", statement)
+
+
+def _statements(cell: str) -> Iterator[str]:
+    """The top-level statements, each with its decorators and its body."""
     starts = list(_statement_starts(cell))
     decorators = ""
     for start, end in zip(starts, [*starts[1:], len(cell)], strict=False):
         if cell.startswith("@", start):
             decorators += cell[start:end]
-        elif _DEFINITION.match(cell, start):
+        else:
             yield decorators + cell[start:end]
             decorators = ""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,8 +15,10 @@ from imlir.errors import Error, pointing_at
 from imlir.running import abi, calling, sparse
 from imlir.running.llvm_edits import ON_HEAP
 from imlir.running.runner import Callee, Runner
+from imlir.syntax.tokens import STRING
 from imlir.syntax.types import function_type, signature
 
+_ALLOCA_PROPERTIES = re.compile(rf'^(?:{STRING}|[^"])*?\}}> (\{{)?')
 _CANNOT_BE_KEPT = "cannot be kept from one unit to the next"
 
 
@@ -37,8 +40,21 @@ class Evaluator:
                 self._abandon(queue.popleft(), f"an op above it {_outcome(error)}", has_failed=True)
             raise
 
+    def interrupt(self, ops: Sequence[Op], unrun: int) -> None:
+        """Leave `ops`, which have just been built, as Ctrl-C would have, with the last `unrun` effects not run."""
+        for _ in range(min(unrun, len(self._store.effects))):
+            self._abandon(self._store.effects.pop(), "the unit that defines it was interrupted", has_failed=True)
+        _mark_interrupted([op for op in ops if op.is_pure])
+
     def compute(self, slots: Iterable[Slot]) -> None:
-        """Give a value to each of `slots` that can have one, in one compilation."""
+        """Give a value to each of `slots` that can be shown, in one compilation."""
+        self._compute([slot for slot in slots if not self.interruption(slot)])
+
+    def interruption(self, slot: Slot) -> Op | None:
+        """The op that would have to start again to give `slot` a value, after Ctrl-C has stopped it."""
+        return next((op for op in self._slice([slot])[0] if op.was_interrupted), None)
+
+    def _compute(self, slots: Iterable[Slot]) -> None:
         self.run_effects()
         wanted = [slot for slot in slots if slot.data is None and _can_leave(slot) and not self.absence(slot)]
         if wanted:
@@ -47,7 +63,7 @@ class Evaluator:
     def data(self, slot: Slot) -> Any:
         if slot.block is not None:
             raise Error(f"{slot} belongs to a region that is being built, and has no contents yet", slot.span)
-        self.compute([slot])
+        self._compute([slot])
         if reason := self.absence(slot):
             raise Error(f"{slot} has no value: {reason}", slot.span)
         if slot.data is None:
@@ -117,11 +133,15 @@ class Evaluator:
             with pointing_at(ops[-1].span):
                 values = self._call(inputs, ops, results)
         except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                _mark_interrupted(pure)
             for op in batch:
                 self._abandon(op, f"the unit that defines it {_outcome(error)}", has_failed=True)
             raise
         for slot, value in zip(results, values, strict=True):
             slot.data = value
+        for op in pure:
+            op.was_interrupted = False
         for op in batch:
             op.is_pending = False
         for slot in made:
@@ -152,6 +172,13 @@ class Evaluator:
             slot.absence = reason
 
 
+def _mark_interrupted(pure: Sequence[Op]) -> None:
+    """Which of them was running is not known. Those with a region are the ones that can loop."""
+    with_regions = [op for op in pure if any("\n" in str(piece) for piece in op.pieces)]
+    for op in with_regions or [op for op in pure if op.operands]:
+        op.was_interrupted = True
+
+
 def _can_leave(slot: Slot) -> bool:
     return abi.codec_of(str(slot.type)) is not None or sparse.is_sparse(str(slot.type))
 
@@ -170,7 +197,8 @@ def _with_lasting_memory(op: Op) -> Op:
     if op.name == "memref.alloca":
         return replace(op, pieces=(head.replace("alloca", "alloc", 1), *op.pieces[1:]))
     if op.name == "llvm.alloca":
-        return replace(
-            op, pieces=(head, *op.pieces[1:-1], str(op.pieces[-1]).replace("}> :", f"}}> {{{ON_HEAP}}} :", 1))
+        tail = _ALLOCA_PROPERTIES.sub(
+            lambda found: found[0] + (f"{ON_HEAP}, " if found[1] else f"{{{ON_HEAP}}} "), str(op.pieces[-1])
         )
+        return replace(op, pieces=(*op.pieces[:-1], tail))
     return op

@@ -167,5 +167,10 @@ def unquoted(literal: str) -> str:
     return raw.decode(errors="replace")
 
 
+def without_strings(text: str) -> str:
+    """`text` with each string literal emptied, so that a search finds only IR."""
+    return re.sub(STRING, '""', text)
+
+
 def symbol_reference(name: str) -> str:
     return "@" + (name if re.fullmatch(_BARE, name, re.ASCII) else quoted(name))

@@ -96,6 +96,8 @@ def _looked_up(core: Core, slot: Slot, name: str, with_reasons: bool) -> tuple[A
             return None, [
                 "declared input" if slot.op is None else f"no value: {reason}" if with_reasons else "no value"
             ]
+        if op := core.evaluator.interruption(slot):
+            return None, [f"no value: `{op.name}` was interrupted; `np.asarray({name})` runs it again"]
         if not (abi.codec_of(type_) or sparse.is_sparse(type_)):
             return None, []
         data = core.evaluator.data(slot)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import functools
 import os
+import resource
 import select
 import signal
 import socket
@@ -17,7 +18,7 @@ from typing import Any, TypeVar
 
 from imlir import bindings
 from imlir.errors import Crash, Error, Interrupted, Note, Span
-from imlir.worker import channel, workspace
+from imlir.worker import channel, overflow, workspace
 from imlir.worker.arena import Arena
 from imlir.worker.progress import TICK, Progress
 
@@ -33,7 +34,7 @@ _CAUSES = {signal.SIGKILL: "was killed", signal.SIGSEGV: "crashed (segmentation 
 class Worker:
     """Runs functions in a process that holds nothing but caches, so that killing it loses no work."""
 
-    def __init__(self, quote: Callable[[Span], Span]) -> None:
+    def __init__(self, quote: Callable[[Span], Span], arena_bytes: int | None = None) -> None:
         self.generation = 0
         """Goes up whenever a process ends, and its raw pointers with it."""
         self.progress = Progress()
@@ -44,10 +45,8 @@ class Worker:
         self._process: _Process | None = None
         self._lock = threading.RLock()
         self._closed = False
-
-    @functools.cached_property
-    def arena(self) -> Arena:
-        return Arena()
+        self.arena = Arena(arena_bytes)
+        _workers.add(self)
 
     @property
     def is_open(self) -> bool:
@@ -62,6 +61,7 @@ class Worker:
         """Returns at once; the process warms up on its own."""
         if self._closed:
             raise Error("this session is closed")
+        self.arena.require_own()
         if self._process and self._process.child.poll() is not None:
             self.stop()
         if self._process is None:
@@ -79,6 +79,13 @@ class Worker:
         self.stop()
         self._closed = True
 
+    def leave_parent(self, arena_copy: int | None) -> None:
+        """In a fork: let go of the parent's process and memory. The next call starts a process of the fork's own."""
+        self._lock = threading.RLock()
+        self.progress.show = None
+        self.stop()
+        self.arena.leave_parent(arena_copy)
+
     def call(self, doing: str, function: Callable[..., T], *arguments: Any, services: Services | None = None) -> T:
         """`function(*arguments)`, in the worker, where `ask(name, ...)` calls one of `services` here.
 
@@ -92,7 +99,8 @@ class Worker:
             except (EOFError, ConnectionError):
                 status, last_words = process.child.wait(), process.last_words()
                 self.stop()
-                raise _crash(status, self.arena.take_status() or doing, last_words) from None
+                stack_size = overflow.exceeded_size(self.arena.memory) if status == -signal.SIGSEGV else None
+                raise _crash(status, self.arena.take_status() or doing, last_words, stack_size) from None
             except KeyboardInterrupt:
                 self.stop()
                 raise Interrupted(f"interrupted while {self.arena.take_status() or doing}") from None
@@ -116,13 +124,50 @@ class Worker:
         return lambda *arguments: cached(tuple(self.dialects.values()), *arguments)
 
 
-def _crash(status: int, doing: str, last_words: str) -> Crash:
-    if status < 0:
+_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
+_copies: dict[int, dict[Worker, int | None]] = {}
+"""For each thread that is forking, the copy of each worker's arena."""
+
+
+def _before_fork() -> None:
+    _copies[threading.get_ident()] = {worker: worker.arena.copy_for_fork() for worker in list(_workers)}
+
+
+def _after_fork(is_child: bool) -> None:
+    for worker, copy in _copies.pop(threading.get_ident(), {}).items():
+        if is_child:
+            worker.leave_parent(copy)
+        if copy is not None:
+            os.close(copy)
+
+
+os.register_at_fork(
+    before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
+)
+
+
+def _crash(status: int, doing: str, last_words: str, stack_size: int | None) -> Crash:
+    fix = None
+    if stack_size:
+        cause = "crashed (stack overflow)"
+        fix = (
+            f"the stack holds {stack_size / 2**20:.0f} MB (`ulimit -s`): look for deep recursion, "
+            "or for an `alloca` that is large or in a loop"
+        )
+    elif status < 0:
         cause = _CAUSES.get(signal.Signals(-status), f"crashed ({signal.strsignal(-status)})".lower())
     else:
         cause = f"exited with status {status}"
     notes = [Note(f"it last said: {last_words}")] if last_words else []
-    return Crash(f"the worker {cause} while {doing}", notes=[*notes, Note("your definitions and values are intact")])
+    notes.append(Note("your definitions and values are intact"))
+    return Crash(f"the worker {cause} while {doing}", notes=notes, help=fix)
+
+
+def _environment() -> dict[str, str]:
+    # The C library reserves 64 MB of addresses for each thread's heap, which `ulimit -v` counts.
+    is_limited = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
+    # The worker does no linear algebra in NumPy, and starts sooner without its threads.
+    return {**({"MALLOC_ARENA_MAX": "4"} if is_limited else {}), **os.environ, "OPENBLAS_NUM_THREADS": "1"}
 
 
 class _Process:
@@ -140,8 +185,7 @@ class _Process:
             pass_fds=descriptors,
             # Ctrl-C goes to the session alone, which then decides.
             start_new_session=True,
-            # The worker does no linear algebra in NumPy, and starts sooner without its threads.
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            env=_environment(),
         )
         theirs.close()
         os.close(lifeline)
@@ -212,8 +256,8 @@ class _Process:
 
 def _end(owner: int, child: subprocess.Popen[bytes], connection: socket.socket, lifeline: int) -> None:
     # A fork of the session inherits this finalizer, but not the worker.
-    if os.getpid() == owner:
-        with child:
+    with child:
+        if os.getpid() == owner:
             child.kill()
     connection.close()
     os.close(lifeline)

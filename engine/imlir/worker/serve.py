@@ -17,7 +17,7 @@ from typing import Any
 
 from imlir import bindings
 from imlir.errors import Error
-from imlir.worker import channel, workspace
+from imlir.worker import channel, overflow, workspace
 from imlir.worker.arena import STATUS_BYTES
 
 libc = ctypes.CDLL(None)
@@ -57,6 +57,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _connection = socket.socket(fileno=connection)
     _arena = mmap.mmap(memory, 0)
+    overflow.watch(_arena)
     line_buffered = 1
     libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, line_buffered, ctypes.c_size_t(0))
     workspace.renew()

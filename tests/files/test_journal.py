@@ -169,7 +169,7 @@ def test_a_definition_sees_the_variables_that_it_saw(fresh_session, resumed, cel
         "def f(a=np.random.default_rng().random(3)): pass",
         "def f(chance=np.random.default_rng(0)): chance.random()\nf()",
         "import math as f\nf = np",
-        "def counter(g):\n    n = 0\n    def h():\n        nonlocal n; n += 1\n    return h\n@counter\ndef f(): pass\nf()",
+        "def count(g):\n  n = 0\n  def h():\n    nonlocal n; n += 1\n  return h\n@count\ndef f(): pass\nf()",
         "f = named_op('B(i) = A(i)')\nif True: f = named_op('B(i) = -A(i)')",
     ],
 )

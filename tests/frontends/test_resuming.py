@@ -2,7 +2,7 @@
 
 import signal
 
-LEAVE = "get_ipython().events.register('post_run_cell', lambda result: os._exit(0))"
+LEAVE = "get_ipython().events.register('post_run_cell', lambda result: os._exit(0))\npass"
 
 
 def test_a_killed_session_is_resumed(open_terminal, endless_loop):

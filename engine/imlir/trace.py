@@ -19,11 +19,11 @@ from imlir.debugging.outcomes import Tolerance
 from imlir.debugging.reduction import Progress
 from imlir.debugging.subject import Subject
 from imlir.errors import Error
-from imlir.lowering import pipelines, scripts, tracing
+from imlir.lowering import pipelines, python_passes, scripts, tracing
 from imlir.lowering.pipeline_run import StageRecord
 from imlir.lowering.pipelines import Step
 from imlir.lowering.toolbox import Recording
-from imlir.views import diffs, graphs, pages, traces, view
+from imlir.views import diffs, graphs, pages, traces, verdicts, view
 
 _edit_numbers = itertools.count(1)
 
@@ -59,9 +59,21 @@ class Stage:
     # Going on
 
     def apply(self, pipeline: str) -> Trace:
-        """Run passes: names, `mlir-opt` flags, a textual pipeline or a `// RUN:` line."""
-        steps = pipelines.parse(_string(pipeline, "a pipeline"))
-        return self._applied([scripts.with_library(step, self._core.store.symbols) for step in steps])
+        """Run passes: names, `mlir-opt` flags, a textual pipeline or a `// RUN:` line.
+
+        What is not acted on is named in a `UserWarning`, as are the remarks of the passes.
+        """
+        trace = self._apply(pipeline, python_passes.warn)
+        for stage in trace.stages[len(self._lineage) :]:
+            for note in stage._record.notes:
+                python_passes.warn(note)
+        return trace
+
+    def _apply(self, pipeline: str, say: Callable[[str], None]) -> Trace:
+        reading = pipelines.read(_string(pipeline, "a pipeline"), self._core.toolbox.passes)
+        for note in reading.notes:
+            say(note)
+        return self._applied([scripts.with_library(step, self._core.store.symbols) for step in reading.steps])
 
     def lower(self, to: str = "llvm", *, fast: bool = False) -> Trace:
         """Run the passes that this stage needs to reach a level. With `fast`, also those that tune it."""
@@ -176,10 +188,13 @@ class Trace:
     def bisect(self, *arguments: object, rtol: float | None = None, atol: float | None = None) -> Stage | None:
         """The first stage that fails, or whose results, memrefs or printed output differ from the input's.
 
-        Without arguments, some are made up. Without tolerances, they follow each dtype.
+        Without arguments, some are made up. Without tolerances, they follow each dtype. A stage that cannot be run
+        is named in a `UserWarning`.
         """
-        culprit = self._verdict(arguments, Tolerance(rtol, atol)).culprit
-        return None if culprit is None else self.stages[culprit]
+        verdict = self._verdict(arguments, Tolerance(rtol, atol))
+        for note in verdicts.gaps(verdict):
+            python_passes.warn(note)
+        return None if verdict.culprit is None else self.stages[verdict.culprit]
 
     def reduce(
         self, *arguments: object, rtol: float | None = None, atol: float | None = None, progress: Progress | None = None

@@ -148,7 +148,7 @@ func.func @f(%n: i32) -> i32 {
 def test_a_stage_with_another_signature_is_not_blamed(gap, shown, pipeline, why):
     report = shown(f":lower @gap to loops\n:pass {pipeline}\n:bisect")
     assert "no stage of `@gap` differs" in report
-    assert f"was not run: {why}" in report
+    assert f"could not be run: {why}" in report
 
 
 def test_an_input_that_only_the_users_pass_lowers_has_a_stand_in(session, swap, shown):
@@ -199,4 +199,4 @@ def test_a_gpu_stage_is_not_blamed(gap, shown):
         ":pass convert-parallel-loops-to-gpu\n:bisect"
     )
     assert "no stage of `@gap` differs" in report
-    assert "stage 5 was not run: it is for a GPU" in report
+    assert "stage 5 could not be run: it is for a GPU" in report

@@ -103,3 +103,84 @@ def test_an_upstream_pass_that_leaves_invalid_ir_fails(session):
     with pytest.raises(imlir.Error, match=r"the pass `convert-arith-to-spirv` failed: `spirv\.IMul`") as raised:
         session.apply("cse, convert-arith-to-spirv", "@f")
     assert [stage.name for stage in raised.value.trace.stages] == ["input", "cse"]
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("./build/bin/mlir-opt in.mlir --cse -o out.mlir", ["in.mlir", "-o out.mlir"]),
+        ("$ mlir-opt-22 --cse --mlir-print-ir-after canonicalize", ["--mlir-print-ir-after canonicalize"]),
+        ("--cse -split-input-file --verify-diagnostics=all", ["-split-input-file", "--verify-diagnostics=all"]),
+        ("--cse top-down=false > out.txt", ["top-down=false", "out.txt"]),
+        ("// RUN: mlir-opt %s -cse 2>&1|FileCheck %s --check-prefix=A", []),
+        ("// RUN: mlir-opt %s -cse | mlir-runner -e main | FileCheck %s", ["mlir-runner -e main"]),
+        ("// RUN: mlir-opt %s -cse | FileCheck %s\r\n// RUN: mlir-opt %s -inline", ["mlir-opt %s -inline"]),
+        ("// RUN: mlir-opt %s -cse && mlir-opt %s -inline | mlir-opt -sccp", ["mlir-opt %s -inline", "mlir-opt -sccp"]),
+        ("// RUN: mlir-opt %s -o %t\n// RUN: mlir-opt %t -cse", ["-o %t"]),
+        ("// RUN: not mlir-opt %s -cse\n// CHECK: func", ["// CHECK: func", "not"]),
+    ],
+)
+def test_what_is_not_acted_on_is_named(text, named):
+    reading = pipelines.read(text)
+    assert reading.steps == [Step("cse")]
+    assert [note.split("`")[1] for note in reading.notes] == named
+
+
+@pytest.mark.parametrize(
+    ("text", "program"),
+    [
+        ("// RUN: heir-opt %s --cse | FileCheck %s", "heir-opt"),
+        ("torch-mlir-opt --cse", "torch-mlir-opt"),
+        ("/opt/mlir-opt/bin/mine --cse", "/opt/mlir-opt/bin/mine"),
+        ("iree-compile model.mlir --cse", "iree-compile"),
+        ("mlir-opt --cse | circt-opt --cse", "circt-opt"),
+        ("// RUN: mlir-opt %s --cse | sed s/a/b/ | mlir-opt --inline", "sed"),
+        ("// RUN: mlir-opt %s --cse\n// RUN: %my-opt %s", "%my-opt"),
+        ("// RUN: mlir-translate %s --import-llvm | mlir-opt --cse", "mlir-translate"),
+    ],
+)
+def test_another_program_is_not_taken_for_ours(gap, text, program):
+    with pytest.raises(imlir.Error, match=f"this command runs `{program}`"):
+        gap.apply(text, "@gap")
+
+
+def test_notes_reach_commands_and_python(gap, shown):
+    assert "note: `--mlir-timing` is not acted on\n" in shown(":pass @gap mlir-opt --cse --mlir-timing")
+    with pytest.warns(UserWarning, match="`--mlir-timing` is not acted on") as said:
+        gap.apply("mlir-opt --cse --mlir-timing", "@gap")
+    assert said[0].filename == __file__
+
+
+@pytest.mark.parametrize("name", ["verify-shapes", "mlir-mine", "my-opt", "My_pass"])
+def test_a_pass_may_be_named_like_a_flag_or_a_program(gap, define_pass, name):
+    define_pass(name, [], print)
+    for text in (f"{name} cse", f"--{name} --cse", f"mlir-opt {name} cse"):
+        assert [stage.name for stage in gap.apply(text, "@gap").stages] == ["input", name, "cse"]
+
+
+def test_nesting_that_cannot_be_followed_is_named(gap, define_pass, shown):
+    define_pass("mine", [], print)
+    assert "note: `mine` cannot be nested under `gpu.module`" in shown(":pass @gap gpu.module(mine)")
+    with pytest.warns(UserWarning, match=r"`one-shot-bufferize` cannot be nested under `func\.func`"):
+        trace = gap.apply("convert-elementwise-to-linalg, func.func(one-shot-bufferize)", "@gap")
+    assert "memref.alloc" in trace.stages[-1].text
+
+
+def test_options_for_a_pass_that_has_none_are_refused(gap):
+    with pytest.raises(imlir.Error, match="`rank-specialize` takes no options, but was given `most=2`"):
+        gap.apply("rank-specialize{most=2}", "@gap")
+
+
+@pytest.mark.parametrize("subject", ["%m", "%root"])
+def test_the_headline_of_a_failed_transform_op_is_its_reason(session, shown, subject):
+    remark = f'transform.debug.emit_remark_at {subject}, "here" : !transform.any_op\n'
+    session.execute(TILE.replace('"linalg.matmul"', '"func.return"').replace("%t, %l", f"{remark}%t, %l"))
+    report = shown(":transform @mm @tile")
+    assert "the sequence `@tile` failed: only ops implementing TilingInterface are supported" in report
+    assert "note: target op" in report
+
+
+def test_the_remarks_of_a_pass_are_shown(session, shown):
+    remark = 'transform.debug.emit_remark_at %m, "here" : !transform.any_op\n'
+    session.execute(TILE.replace("%t, %l", f"{remark}%t, %l"))
+    assert ":2: here" in shown(":pass transform-interpreter{entry-point=tile disable-expensive-checks}")

@@ -81,3 +81,42 @@ def test_bad_definitions(session):
         session.define_pattern("p", "math.abs")(print)
     with pytest.raises(imlir.Error, match="a name of letters, digits and dashes"):
         session.define_pass("my pass")(print)
+
+
+@pytest.mark.parametrize("given", [lambda module: module, lambda module: module.operation])
+def test_a_module_that_a_pass_returns_is_used(gap, given):
+    gap.define_pass("anew")(lambda module: given(ir.Module.parse(str(module).replace("subf", "addf"))))
+    assert "arith.addf" in gap.apply("anew", "@gap").stages[-1].text
+
+
+def generator(*_):
+    yield
+
+
+@pytest.mark.parametrize(("function", "message"), [(str, "it returned a `str`"), (generator, "its body did not run")])
+def test_a_pass_whose_work_would_be_lost_fails(gap, function, message):
+    gap.define_pass("lost")(function)
+    assert message in str(failure(gap, "lost"))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [(lambda op, rewriter: op.operands[0], "returned a replacement"), (generator, "its body did not run")],
+)
+def test_a_pattern_whose_work_would_be_lost_fails(gap, function, message):
+    gap.define_pattern("lost", "math.absf")(function)
+    assert message in str(failure(gap, "lost"))
+
+
+def test_other_results_of_a_pass_are_named(gap, capsys):
+    gap.define_pass("counts")(lambda module: 3)
+    gap.apply("counts", "@gap")
+    assert "the pass `counts` returned a value of the type `int`, which is not used" in capsys.readouterr().err
+
+
+def test_a_pattern_that_displaces_other_work_says_so(gap):
+    gap.define_pass("mine")(print)
+    with pytest.warns(UserWarning, match="this pattern replaces the pass `mine`"):
+        gap.define_pattern("mine", "math.absf")(lambda op, rewriter: None)
+    with pytest.warns(UserWarning, match="replaces the earlier unnamed pattern"):
+        gap.define_pattern("mine", "math.absf")(lambda op, rewriter: None)

@@ -60,7 +60,10 @@ def _suggest(request: Request) -> View:
 
 
 def _apply(request: Request, target: str | None, pipeline: str) -> View:
-    return _with_result(request, _walk(request, target, with_scripts=True), lambda stage: stage.apply(pipeline))
+    def say(note: str) -> None:
+        request.console.show(traces.note(note))
+
+    return _with_result(request, _walk(request, target, with_scripts=True), lambda stage: stage._apply(pipeline, say))
 
 
 def _with_result(request: Request, walk: Walk, grow: Callable[[Stage], Trace]) -> View:

@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-import time
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from imlir.debugging import outcomes
-from imlir.debugging.deadline import deadline, patience
-from imlir.debugging.outcomes import Outcome, Tolerance
+from imlir.debugging.outcomes import Tolerance
+from imlir.debugging.reference import CannotRun, Case, Reference, can_be_compiled
 from imlir.debugging.subject import Subject
 from imlir.errors import Error, Note
 from imlir.lowering import hlo_outlining
 from imlir.lowering.pipeline_run import StageRecord
-from imlir.running import compiling
-from imlir.running.program import Program
 from imlir.running.runner import Callee
 from imlir.syntax.types import element_of, shaped, signature
-
-
-@dataclass(frozen=True)
-class Case:
-    arguments: Sequence[object]
-    expected: Outcome
 
 
 @dataclass(frozen=True)
@@ -32,7 +23,7 @@ class Verdict:
     baseline: int = 0
     """The position of the stage that the others were compared with: the first that can be lowered."""
     seconds: float = 0.0
-    """What compiling and running that stage took."""
+    """What compiling that stage and one run of it took."""
     culprit: int | None = None
     """The position of the first stage that differs."""
     reason: str = ""
@@ -42,6 +33,17 @@ class Verdict:
     """Those on which it differs."""
     skipped: dict[int, str] = field(default_factory=dict)
     """The stages that could not be run, each with why."""
+    last_good: int = 0
+    """The last stage that was run, and agreed with the input."""
+    makes_poison: bool = False
+    """The culprit gives the right results, but only by luck, and a later pass makes use of that."""
+    tried: int = 0
+    """How many lists of arguments each stage was run on."""
+
+    @property
+    def suspects(self) -> list[int]:
+        """The stages just before the culprit that could not be run. The fault may as well be theirs."""
+        return [at for at in self.skipped if self.last_good < at < (self.culprit or 0)]
 
 
 def bisect(
@@ -51,7 +53,7 @@ def bisect(
     subject.core.finish()
     with subject.core.worker.progress.during("bisecting"):
         search = _Search(subject, records, tolerance)
-        return search.first_difference(search.cases(arguments))
+        return search.first_difference(*search.cases(arguments))
 
 
 class _Search:
@@ -59,42 +61,82 @@ class _Search:
         self._subject = subject
         self._records = records
         self._tolerance = tolerance
+        self._agreed: dict[int, Reference] = {}
         self._verdict = Verdict(*subject.entry(records[0]))
         if "sparse_tensor" in self._verdict.type:
             message = f"stages of `@{self._verdict.entry}` cannot be run, as it has sparse arguments or results"
             raise Error(message, help="call it from a function that has none")
 
-    def cases(self, arguments: Sequence[object]) -> list[Case]:
+    def cases(self, arguments: Sequence[object]) -> tuple[Reference, list[Case]]:
         """What the input does. If only the user's own passes can lower it, a later stage stands in for it."""
         refusals: list[Error] = []
+        is_made_up = not arguments and bool(signature(self._verdict.type)[0])
         for at in range(len(self._records)):
-            if callee := self._callee(at):
-                start = time.perf_counter()
-                try:
-                    cases = self._observed(callee, arguments, at)
-                except Error as error:
-                    refusals.append(error)
-                    if self._can_be_lowered(callee):
-                        break
-                    self._verdict.skipped[at] = error.diagnostic.message
-                else:
-                    self._verdict = replace(self._verdict, baseline=at, seconds=time.perf_counter() - start)
-                    return cases
+            if not (callee := self._callee(at)):
+                continue
+            reference = Reference(self._subject.core, callee, self._tolerance)
+            try:
+                cases = reference.made_up_cases() if is_made_up else [reference.case(arguments)]
+            except Error as error:
+                said = error.diagnostic
+                note = Note(f"this is stage {at} of the trace{', on made-up arguments' * is_made_up}")
+                refusals.append(Error.of(replace(said, notes=(*said.notes, note))))
+                if can_be_compiled(self._subject.core, callee):
+                    raise refusals[-1] from None
+                self._verdict.skipped[at] = said.message
+            else:
+                self._verdict = replace(self._verdict, baseline=at, last_good=at)
+                return reference, cases
         raise refusals[0]
 
-    def first_difference(self, cases: Sequence[Case]) -> Verdict:
-        unlowerable: Verdict | None = None
+    def first_difference(self, reference: Reference, cases: list[Case]) -> Verdict:
         for at in range(self._verdict.baseline + 1, len(self._records)):
             if not (callee := self._callee(at)):
                 continue
-            found = next(filter(None, (self._difference(callee, case, at) for case in cases)), None)
-            if found and (found.error is None or self._can_be_lowered(callee)):
-                return found
-            # IR that is half converted may be fine, and wait for the next pass of the user's pipeline.
-            unlowerable = found and (unlowerable or found)
-            if found and found.error:
-                self._verdict.skipped[at] = found.error.diagnostic.message
-        return unlowerable or replace(self._verdict, arguments=cases[0].arguments)
+            try:
+                if blame := self._blame(at, callee, reference, cases):
+                    return blame
+            except CannotRun as error:
+                self._verdict.skipped[at] = error.diagnostic.message
+            else:
+                self._agreed[at] = Reference(self._subject.core, callee, self._tolerance)
+                self._verdict = replace(self._verdict, last_good=at)
+        return replace(self._verdict, arguments=cases[0].arguments, tried=len(cases))
+
+    def _blame(self, at: int, callee: Callee, reference: Reference, cases: list[Case]) -> Verdict | None:
+        """A case on which the input turns out to be undefined is taken out of `cases`."""
+        inherited = None
+        for case in list(cases):
+            if not (found := reference.difference(callee, case)):
+                continue
+            if not (fault := reference.fault(case)):
+                seconds = reference.compile_seconds + case.seconds
+                blamed = replace(self._verdict, culprit=at, arguments=case.arguments, seconds=seconds)
+                if not (earlier := self._poisoner(blamed, case)):
+                    return replace(blamed, reason=found.reason, error=found.error)
+                inherited = inherited or earlier
+                continue
+            cases.remove(case)
+            if not cases:
+                raise Error(
+                    f"no pass can be blamed, as the input is undefined here: {fault.diagnostic.message}",
+                    fault.diagnostic.span,
+                    notes=[Note(f"stage {at}, `{self._records[at].name}`, differs: {found.reason}")],
+                    help="mend the input, or give other arguments",
+                )
+        return inherited
+
+    def _poisoner(self, blamed: Verdict, case: Case) -> Verdict | None:
+        """A pass is not at fault where its own input is undefined. The pass that made that so is."""
+        found = None
+        stages = [self._verdict.baseline, *self._agreed]
+        for before, at in reversed(list(itertools.pairwise(stages))):
+            if not (poison := self._agreed[at].poison(case)):
+                break
+            reason = f"it is undefined where the input is not: {poison.diagnostic.message}"
+            reason += f"; that changes the results from stage {blamed.culprit} on"
+            found = replace(blamed, culprit=at, last_good=before, reason=reason, makes_poison=True)
+        return found
 
     def _callee(self, at: int) -> Callee | None:
         """None for a stage that is the same as the one before, or that cannot be called as the input is."""
@@ -105,48 +147,6 @@ class _Search:
             self._verdict.skipped[at] = misfit
             return None
         return self._subject.callee(record, entry, type_)
-
-    def _observed(self, callee: Callee, arguments: Sequence[object], at: int) -> list[Case]:
-        cases: list[Case] = []
-        failures: list[Error] = []
-        inputs = signature(callee.type)[0]
-        for candidate in [arguments] if arguments else outcomes.made_up(inputs):
-            try:
-                first, second = (outcomes.observe(self._subject.core, callee, candidate) for _ in range(2))
-            except Error as error:
-                failures.append(error)
-                continue
-            if unsteady := outcomes.difference(first, second, self._tolerance):
-                message = f"{callee.description} does not do the same twice, so its stages cannot be compared"
-                raise Error(message, notes=[Note(unsteady)], help="does it read memory that it has not written?")
-            cases.append(Case(candidate, first))
-        if cases:
-            return cases
-        said = failures[0].diagnostic
-        note = Note(f"this is stage {at} of the trace{', on made-up arguments' if inputs and not arguments else ''}")
-        raise Error(said.message, said.span, notes=[*said.notes, note], help=said.help)
-
-    def _difference(self, callee: Callee, case: Case, at: int) -> Verdict | None:
-        core, blamed = self._subject.core, replace(self._verdict, culprit=at, arguments=case.arguments)
-        try:
-            with deadline(core.worker, patience(self._verdict.seconds)):
-                got = outcomes.observe(core, callee, case.arguments)
-        except Error as error:
-            return replace(blamed, reason=f"it fails: {error.diagnostic.message}", error=error)
-        reason = outcomes.difference(case.expected, got, self._tolerance)
-        return replace(blamed, reason=reason) if reason else None
-
-    def _can_be_lowered(self, callee: Callee) -> bool:
-        core = self._subject.core
-        try:
-            core.worker.call("lowering", _lower, core.runner.program(callee), services=core.toolbox.services)
-        except Error:
-            return False
-        return True
-
-
-def _lower(program: Program) -> None:
-    compiling.lowered(program)
 
 
 def _misfit(subject: Subject, record: StageRecord, entry: str, written: str) -> str | None:
@@ -164,15 +164,20 @@ def _misfit(subject: Subject, record: StageRecord, entry: str, written: str) -> 
     return None if _outline(written) == _outline(found.type) else f"`@{entry}` has become `{found.type}`"
 
 
-def _outline(type_: str) -> list[list[tuple[bool, str]]]:
+def _outline(type_: str) -> list[list[tuple[object, str]]]:
     """A tensor is passed as the memref that it becomes, and an integer whatever its signedness."""
     return [
-        [
-            (text.startswith(("tensor", "memref")), element_of(text).lstrip("su").replace("index", "i64"))
-            for text in side
-        ]
+        [(_form(text), element_of(text).lstrip("su").replace("index", "i64")) for text in side]
         for side in signature(type_)
     ]
+
+
+def _form(type_: str) -> object:
+    """What decides how it is passed: a vector's sizes, or a buffer's rank."""
+    parts = shaped(type_)
+    if parts is None:
+        return "scalar"
+    return parts.shape if parts.kind == "vector" or parts.shape is None else len(parts.shape)
 
 
 def _unpacked_length(type_: str) -> int:

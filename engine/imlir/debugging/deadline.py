@@ -13,31 +13,37 @@ from imlir.worker.process import Worker
 
 _SLACK = 5.0
 _SLOWDOWN = 20
+_TICK = 0.05
 
 
 class Overdue(Crash):
     """The worker was ended because it took too long."""
 
 
-def patience(usual_seconds: float) -> float:
-    return _SLACK + _SLOWDOWN * usual_seconds
+def patience(usual_seconds: float, slack: float | None = None) -> float:
+    return (slack or _SLACK) + _SLOWDOWN * usual_seconds
 
 
 @contextlib.contextmanager
-def deadline(worker: Worker, seconds: float | None) -> Iterator[None]:
+def deadline(worker: Worker, seconds: float | None, doing: str = "") -> Iterator[None]:
+    """With `doing`, only the time counts for which the worker has announced just that."""
     if seconds is None:
         yield
         return
-    expired = threading.Event()
+    expired, done = threading.Event(), threading.Event()
     # A worker that has just been replaced takes a while to start.
     pid = worker.call("starting", os.getpid)
 
-    def expire() -> None:
+    def watch(left: float) -> None:
+        while left > 0:
+            if done.wait(_TICK):
+                return
+            left -= _TICK * (not doing or worker.arena.status() == doing)
         expired.set()
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
 
-    timer = threading.Timer(seconds, expire)
+    timer = threading.Thread(target=watch, args=[seconds])
     timer.start()
     try:
         yield
@@ -46,7 +52,7 @@ def deadline(worker: Worker, seconds: float | None) -> Iterator[None]:
             raise Overdue(f"it was still running after {seconds:.0f} s") from None
         raise
     finally:
-        timer.cancel()
+        done.set()
         timer.join()
         if expired.is_set():
             worker.stop()

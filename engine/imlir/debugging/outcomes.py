@@ -8,7 +8,7 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,13 +16,15 @@ from imlir import arrays
 from imlir.arrays import Array
 from imlir.building.insertion import Handle
 from imlir.core import Core
+from imlir.debugging.deadline import deadline
 from imlir.errors import Error
 from imlir.running.runner import Callee
-from imlir.syntax.types import element_of, is_integer, shaped, signature
+from imlir.syntax.types import shaped, signature
 from imlir.typespec import dtype_of
 
-_DYNAMIC_SIZE = 5
-_NUMBER = re.compile(r"([-+]?\d+\.\d*(?:e[-+]?\d+)?|[-+]?\d+e[-+]?\d+)")
+_NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|\bnan\b|\binf\b))")
+_PLACEMENT = re.compile(r"0x[0-9a-f]{8,}|(?<= offset = )-?\d+(?= sizes = )|(?<= strides = )\[[-\d, ]*\](?= data =)")
+"""Where a printed memref lies is bufferization's to choose."""
 _PRINTED_RTOL = 1e-4
 """Printing keeps six digits."""
 
@@ -47,8 +49,8 @@ class Outcome:
     printed: str
 
 
-def observe(core: Core, callee: Callee, arguments: Sequence[object]) -> Outcome:
-    """The call gets copies, so `arguments` stay as they are."""
+def observe(core: Core, callee: Callee, arguments: Sequence[object], seconds: float | None = None) -> Outcome:
+    """The call gets copies, so `arguments` stay as they are. It has `seconds` to run, once it is compiled."""
     inputs, results = signature(callee.type)
     # The same array twice stays one buffer.
     copies = {id(a): np.array(a) if isinstance(a, np.ndarray | Handle) else a for a in arguments}
@@ -56,15 +58,19 @@ def observe(core: Core, callee: Callee, arguments: Sequence[object]) -> Outcome:
     for at, text in enumerate(inputs[: len(fresh)]):
         if text.startswith("memref<"):
             fresh[at] = arrays.converted(fresh[at], text, f"argument {at + 1} of {callee.description}", exactly=True)
-    with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.redirect_stderr(io.StringIO()):
-        returned = core.call(callee, fresh, "cpu")
+    with (
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+        contextlib.redirect_stderr(io.StringIO()),
+        deadline(core.worker, seconds, f"running {callee.description}"),
+    ):
+        returned = core.call(replace(callee, is_plain=True), fresh, "cpu")
     values = {
         f"result {at + 1}": np.asarray(result)
         for at, (result, text) in enumerate(zip(returned, results, strict=True))
         if not text.startswith("!llvm.ptr")
     }
     values |= {f"argument {at + 1}": np.asarray(fresh[at]) for at, t in enumerate(inputs) if t.startswith("memref<")}
-    return Outcome(values | _globals(core, callee), re.sub(r"0x[0-9a-f]{8,}", "0x...", printed.getvalue()))
+    return Outcome(values | _globals(core, callee), _PLACEMENT.sub("...", printed.getvalue()))
 
 
 def _globals(core: Core, callee: Callee) -> dict[str, Array]:
@@ -78,50 +84,29 @@ def _globals(core: Core, callee: Callee) -> dict[str, Array]:
     return found
 
 
-def made_up(inputs: Sequence[str]) -> list[list[object]]:
-    """Argument lists to try, the same each time: one of positive numbers, and one with both signs."""
-    random = np.random.default_rng(0)
-    return [[_random(text, random, signed) for text in inputs] for signed in ((False, True) if inputs else (False,))]
-
-
-def _random(text: str, random: np.random.Generator, signed: bool) -> object:
-    parts, element = shaped(text), element_of(text)
-    dtype = dtype_of(element)
-    if dtype is None:
-        raise Error(f"cannot make up an argument of the type `{text}`", help="give the arguments yourself")
-    sizes = () if parts is None else (None,) if parts.shape is None else parts.shape
-    shape = [_DYNAMIC_SIZE if size is None else size for size in sizes]
-    can_be_negative = signed and element != "index" and not element.startswith("u")
-    signs = random.choice([-1, 1], shape) if can_be_negative else 1
-    if dtype.kind == "b":
-        return np.asarray(random.integers(0, 2, shape) if shape else signed, dtype)
-    if is_integer(element):
-        # Never 0, which cannot divide, and small, as they may be indices or trip counts.
-        return arrays.normalized(
-            np.asarray(random.integers(1, 4 if element == "index" else 8, shape) * signs, dtype), element
-        )
-    magnitudes = random.uniform(0.25, 2, shape) * signs
-    return np.asarray(magnitudes + 1j * random.uniform(-1, 1, shape) if dtype.kind == "c" else magnitudes).astype(dtype)
-
-
-def difference(expected: Outcome, got: Outcome, tolerance: Tolerance) -> str | None:
-    """In words, with the worst element."""
+def difference(expected: Outcome, got: Outcome, tolerance: Tolerance, also_right: Sequence[Outcome] = ()) -> str | None:
+    """In words, with the worst element. `got` may be as far from `expected` as one of `also_right` is."""
     for name, array in expected.values.items():
-        if name in got.values and (found := _array_difference(name, array, got.values[name], tolerance)):
+        others = [other.values[name] for other in also_right if name in other.values]
+        if name in got.values and (found := _array_difference(name, array, got.values[name], tolerance, others)):
             return found
-    pairs = itertools.zip_longest(expected.printed.split("\n"), got.printed.split("\n"), fillvalue="")
-    for number, (old, new) in enumerate(pairs, 1):
-        if old != new and not _reads_alike(old, new, tolerance):
+    texts = (outcome.printed.split("\n") for outcome in (expected, got, *also_right))
+    for number, (old, new, *lines) in enumerate(itertools.zip_longest(*texts, fillvalue=""), 1):
+        if old != new and not _reads_alike(old, new, tolerance, lines):
             said, wanted = (f"`{line[:80]}`" if line else "nothing" for line in (new, old))
             return f"line {number} of the printed output is {said}, where the input prints {wanted}"
     return None
 
 
-def _array_difference(name: str, expected: Array, got: Array, tolerance: Tolerance) -> str | None:
+def _array_difference(
+    name: str, expected: Array, got: Array, tolerance: Tolerance, others: Sequence[Array]
+) -> str | None:
+    if any(other.shape != expected.shape for other in others):
+        return None
     if expected.shape != got.shape:
         return f"{name} has the shape {got.shape}, where the input gives {expected.shape}"
     with np.errstate(all="ignore"):
-        excess = _excess(expected, got, tolerance)
+        excess = _excess(expected, got, tolerance, others)
     if not (wrong := np.count_nonzero(excess > 0)):
         return None
     worst = np.unravel_index(np.argmax(excess), excess.shape)
@@ -130,28 +115,51 @@ def _array_difference(name: str, expected: Array, got: Array, tolerance: Toleran
     return f"{name}{place} is {got[worst]!s}, where the input gives {expected[worst]!s}{extent}"
 
 
-def _excess(expected: Array, got: Array, tolerance: Tolerance) -> Array:
+def _excess(expected: Array, got: Array, tolerance: Tolerance, others: Sequence[Array]) -> Array:
     """By how much each element is out of tolerance."""
     if expected.dtype.kind in "biuO" or "int" in expected.dtype.name:
-        gap = np.abs(expected.astype(float) - got.astype(float))
-        return np.where(expected == got, 0, np.maximum(gap, 1))
+        is_right = np.any([expected == got, *(expected != other for other in others)], axis=0)
+        return np.where(is_right, 0, np.maximum(np.abs(expected.astype(float) - got.astype(float)), 1))
     import ml_dtypes
 
-    wide = complex if expected.dtype.kind == "c" else float
-    old, new = expected.astype(wide), got.astype(wide)
-    # A third of the digits may go to reassociation, and to fused or approximate arithmetic.
+    old, new, *nearby = (a.astype(complex if expected.dtype.kind == "c" else float) for a in (expected, got, *others))
+    spread = np.max([np.zeros(old.shape), *(_distance(old, other) for other in nearby)], axis=0)
+    is_typical = np.isfinite(old) & (old != 0) & np.isfinite(spread)
+    # A third of the digits may go to fused or approximate arithmetic.
     rtol = float(ml_dtypes.finfo(expected.dtype).eps) ** (2 / 3) if tolerance.rtol is None else tolerance.rtol
-    finite = np.abs(old[np.isfinite(old)])
     # An element near 0 after cancellation carries the error of the typical ones.
-    atol = rtol * float(np.median(finite) if finite.size else 0) if tolerance.atol is None else tolerance.atol
-    excess = np.nan_to_num(np.abs(new - old) - atol - rtol * np.abs(old), nan=np.inf, posinf=np.inf)
-    return np.where((old == new) | (np.isnan(old) & np.isnan(new)), 0, excess)
+    atol = _median((rtol * np.abs(old) + spread)[is_typical]) if tolerance.atol is None else tolerance.atol
+    allowed = atol + rtol * np.where(np.isfinite(old), np.abs(old), 0) + spread
+    return np.where(np.isinf(spread), 0, _distance(old, new) - allowed)
 
 
-def _reads_alike(old: str, new: str, tolerance: Tolerance) -> bool:
-    before, after = (_NUMBER.split(line.replace("-nan", "nan")) for line in (old, new))
+def _median(numbers: Array) -> float:
+    """The lower one, so that one huge element of two does not hide the other."""
+    return float(np.quantile(numbers, 0.5, method="lower")) if numbers.size else 0.0
+
+
+def _distance(old: Array, new: Array) -> Array:
+    is_same = (old == new) | (np.isnan(old) & np.isnan(new))
+    return np.where(is_same, 0, np.nan_to_num(np.abs(new - old), nan=np.inf, posinf=np.inf))
+
+
+def _reads_alike(old: str, new: str, tolerance: Tolerance, others: Sequence[str]) -> bool:
+    """Lines are padded to the width of their numbers, so spaces do not count."""
+    before, after, *nearby = (_NUMBER.split(line) for line in (old, new, *others))
+    words = ["".join("#".join(parts[::2]).split()) for parts in (before, after, *nearby)]
+    if any(other != words[0] for other in words[2:]):
+        return True
     rtol = _PRINTED_RTOL if tolerance.rtol is None else tolerance.rtol
-    return before[::2] == after[::2] and all(
-        math.isclose(float(a), float(b), rel_tol=rtol, abs_tol=tolerance.atol or 0)
-        for a, b in zip(before[1::2], after[1::2], strict=True)
+    return words[0] == words[1] and all(
+        _is_near(a, b, rtol, tolerance.atol or 0, rest)
+        for a, b, *rest in zip(*(parts[1::2] for parts in (before, after, *nearby)), strict=False)
     )
+
+
+def _is_near(old: str, new: str, rtol: float, atol: float, others: Sequence[str]) -> bool:
+    """A float that is whole prints as an integer does."""
+    if all(text.lstrip("-+").isdigit() for text in (old, new, *others)):
+        return old == new or {old, new} == {"0", "-0"} or any(other != old for other in others)
+    with np.errstate(all="ignore"):
+        gap, *spreads = _distance(np.array(float(old)), np.array([float(text) for text in (new, *others)]))
+    return bool(gap <= atol + max(spreads, default=0) + rtol * (abs(float(old)) if math.isfinite(float(old)) else 0))

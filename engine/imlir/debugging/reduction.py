@@ -11,12 +11,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from imlir.debugging import outcomes, shrinking
+from imlir.debugging import shrinking
 from imlir.debugging.bisection import Verdict
 from imlir.debugging.deadline import Overdue, deadline, patience
 from imlir.debugging.outcomes import Tolerance
+from imlir.debugging.reference import Reference
 from imlir.debugging.subject import Subject
-from imlir.errors import Crash, Error, counted
+from imlir.errors import Crash, Error, Note, counted
 from imlir.lowering.pipeline_run import StageRecord
 from imlir.lowering.pipelines import Step
 from imlir.lowering.toolbox import Recording
@@ -61,19 +62,23 @@ def of_miscompile(
                 own = subject.functions(record)[verdict.entry].type or verdict.type
                 type_ = function_type(signature(verdict.type)[0], signature(own)[1])
                 good, bad = (subject.callee(each, verdict.entry, type_) for each in (record, after))
-                expected = outcomes.observe(core, good, verdict.arguments)
+                reference = Reference(core, good, tolerance)
+                case = reference.case(verdict.arguments)
+            # A cut can leave a read of unset memory, or poison, which differs for no fault of the pass.
+            if verdict.makes_poison:
+                return bool(Reference(core, bad, tolerance).poison(case)) and not reference.fault(case)
+            found = reference.difference(bad, case, seconds)
+            gists = [each.error and _gist(each.error) for each in (found, verdict) if each]
+            return found is not None and gists[0] == gists[1] and not reference.fault(case)
         except Error:
             return False
-        try:
-            with deadline(core.worker, seconds):
-                got = outcomes.observe(core, bad, verdict.arguments)
-                # Removing a store can leave a read of garbage, which differs for no fault of the pass.
-                again = outcomes.observe(core, good, verdict.arguments)
-        except Error as error:
-            return verdict.error is not None and _gist(error) == _gist(verdict.error)
-        is_steady = not outcomes.difference(expected, again, tolerance)
-        return verdict.error is None and is_steady and outcomes.difference(expected, got, tolerance) is not None
 
+    if verdict.suspects:
+        raise Error(
+            f"cannot tell which pass to reduce: stage {verdict.culprit} differs, "
+            f"but stage {verdict.suspects[-1]} before it could not be run",
+            notes=[Note(verdict.skipped[verdict.suspects[-1]])],
+        )
     if not miscompiles(given, patience(verdict.seconds)):
         raise Error(
             f"`{step.name}` alone does not show the difference, so there is nothing to shrink",

@@ -55,7 +55,7 @@ def suggest(toolbox: Toolbox, record: StageRecord) -> Suggestions:
 
     def python_pass(step: Step, bytecode: bytes) -> bytes:
         try:
-            with contextlib.redirect_stdout(io.StringIO()):
+            with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
                 return toolbox.run_python_pass(step, bytecode)
         except Error as error:
             found.crashed += [step.name] * isinstance(error, Crash)

@@ -60,6 +60,8 @@ def is_upstream(name: str) -> bool:
 def check(step: Step) -> None:
     """Refuse an unknown pass, or bad options, without running anything."""
     if not is_upstream(step.name):
+        if step.options:
+            raise Error(f"the pass `{step.name}` takes no options, but was given `{step.options}`")
         return
     # LLVM's option parser says why only there.
     with census.diverted_stderr() if step.options else contextlib.nullcontext() as report:
@@ -90,6 +92,8 @@ class _Misplaced(Exception):
         self._anchors = anchors
 
     def paths_in(self, module: Any) -> list[tuple[str, ...]]:
+        if self._anchors == ("builtin.module",):
+            return [()]
         return _paths_to(module, self._anchors) or [self._anchors[:1]]
 
 

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from imlir.bindings import ir
 from imlir.building.printing import bytecode_of
+from imlir.errors import counted
 from imlir.lowering import census, passes, scripts
-from imlir.lowering.pipelines import Step
+from imlir.lowering.pipelines import Step, nested
 from imlir.lowering.survey import Survey
 from imlir.worker import serve, workspace
+
+_MOST_NOTES = 20
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class StageRecord:
     seconds: float = 0.0
     changed: bool = False
     remark: str = ""
+    notes: tuple[str, ...] = ()
+    """The pass's warnings and remarks, and what was asked of it but not done."""
 
 
 def record_of(module: Any, name: str) -> StageRecord:
@@ -42,6 +49,24 @@ def _differs(before: StageRecord, after: StageRecord, module: Any) -> bool:
     # Bytecode also holds the order of each value's uses, which is no change. A clone has them in a fixed order.
     old, new = (bytecode_of(each.operation.clone(ip=False)) for each in (workspace.load(before.bytecode), module))
     return old != new
+
+
+@contextlib.contextmanager
+def _remarks() -> Iterator[list[str]]:
+    """Without a handler, MLIR drops every diagnostic that is not an error."""
+    said: list[str] = []
+
+    def listen(diagnostic: Any) -> bool:
+        if diagnostic.severity == ir.DiagnosticSeverity.ERROR:
+            return False
+        span = workspace.span_of(diagnostic.location)
+        said.append(f"{diagnostic.severity.name.lower()}{f' at {span}' if span else ''}: {diagnostic.message}")
+        return True
+
+    with ir.Context.current.attach_diagnostic_handler(listen):
+        yield said
+    if len(said) > _MOST_NOTES:
+        said[_MOST_NOTES:] = [f"and {counted(len(said) - _MOST_NOTES, 'other')}"]
 
 
 class PipelineRun:
@@ -67,11 +92,16 @@ class PipelineRun:
         if self._last:
             serve.ask("starting", step)
         start = time.perf_counter()
-        pipeline = self._run(step)
+        # The planner gives a reason for each of its steps, and their remarks are not the user's concern.
+        with _remarks() if self._last and not why else contextlib.nullcontext([]) as notes:
+            pipeline = self._run(step)
         seconds = time.perf_counter() - start
         self.edited()
         if self._last:
-            self._report(self._last, step, pipeline, why, seconds, keep_idle)
+            if step.nest and pipeline != nested(str(step), step.nest):
+                notes.append(f"`{step.name}` cannot be nested under `{'/'.join(step.nest)}`, so it ran as `{pipeline}`")
+            made = StageRecord(step.name, step, pipeline, why, b"", Counter(), seconds, notes=tuple(notes))
+            self._report(self._last, step, made, keep_idle)
 
     def _run(self, step: Step) -> str:
         if step.name in self._python_passes:
@@ -84,16 +114,16 @@ class PipelineRun:
         # A trace learns whether the pass was idle, and then saves the verifier, which costs more than the record.
         return passes.run(self.module, step, verifies=self._last is None)
 
-    def _report(self, last: StageRecord, step: Step, pipeline: str, why: str, seconds: float, keep_idle: bool) -> None:
+    def _report(self, last: StageRecord, step: Step, made: StageRecord, keep_idle: bool) -> None:
         bytecode = bytecode_of(self.module)
         # An idle pass then costs the session no memory.
         is_same = bytecode == last.bytecode
         ops = last.ops if is_same else census.count_ops(self.module)
-        record = StageRecord(step.name, step, pipeline, why, last.bytecode if is_same else bytecode, ops, seconds)
+        record = replace(made, bytecode=last.bytecode if is_same else bytecode, ops=ops)
         changed = _differs(last, record, self.module)
         if changed:
             passes.verify(self.module, step)
-        self._last = replace(record, changed=changed, remark="" if changed else self._misplacement(pipeline))
+        self._last = replace(record, changed=changed, remark="" if changed else self._misplacement(made.pipeline))
         if changed or keep_idle:
             serve.ask("stage", replace(self._last, bytecode=b"") if is_same else self._last)
         else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import functools
+import inspect
 import io
 import os
 import pickle
@@ -20,8 +21,9 @@ from typing import Any, NoReturn
 from imlir import bindings
 from imlir.bindings import ir, rewrite
 from imlir.building.hints import reworded
+from imlir.building.origins import python_caller
 from imlir.building.printing import bytecode_of
-from imlir.errors import Crash, Error, Note, Span
+from imlir.errors import Crash, Error, Note, Span, printable
 from imlir.lowering.pipelines import Step
 from imlir.worker import workspace
 
@@ -33,6 +35,12 @@ _MOST_REWRITES = 200
 """In one sweep, besides 20 for each op. MLIR gives up after ten sweeps."""
 
 
+def warn(note: str) -> None:
+    """A note for a caller in Python, at the caller's own line. It is given each time."""
+    place = python_caller()
+    warnings.warn_explicit(printable(note), UserWarning, place.source, place.line)
+
+
 class Patterns:
     """A pass that applies patterns until none matches. It folds nothing, so each change is the user's own."""
 
@@ -42,7 +50,10 @@ class Patterns:
 
     def including(self, op_name: str, function: Pattern) -> Patterns:
         """A function replaces an earlier one of its name, as when a cell is run again."""
-        return Patterns({**self._patterns, (op_name, getattr(function, "__name__", "")): function})
+        name = getattr(function, "__name__", "")
+        if name in ("", "_", "<lambda>") and (op_name, name) in self._patterns:
+            warn(f"this replaces the earlier unnamed pattern for `{op_name}`; to keep both, give each a name")
+        return Patterns({**self._patterns, (op_name, name): function})
 
     def __call__(self, module: Any) -> None:
         patterns, config = rewrite.RewritePatternSet(), rewrite.GreedyRewriteConfig()
@@ -67,10 +78,20 @@ def _attempt(function: Pattern, failures: list[Exception], op: Any, rewriter: An
     watched = _Rewriter(rewriter)
     try:
         with rewriter.ip, op.location:
-            function(op, watched)
+            returned = function(op, watched)
+        _require_run(returned)
+        if not watched.is_used and isinstance(returned, ir.Value | ir.Operation | ir.OpView | list | tuple):
+            fix = "call `rewriter.replace_op(op, replacement)`"
+            raise Error("a pattern returned a replacement, which replaces nothing", help=fix)
     except Exception as error:
         failures.append(error)
     return not watched.is_used
+
+
+def _require_run(returned: object) -> None:
+    if inspect.isgenerator(returned) or inspect.iscoroutine(returned):
+        returned.close()
+        raise Error("its body did not run, as it has `yield` or is `async`", help="write a plain function")
 
 
 class _Rewriter:
@@ -117,8 +138,9 @@ def run(step: Step, function: PythonPass, bytecode: bytes, dialects: Iterable[st
         status = os.waitpid(child, 0)[1]
     if not report.startswith(pickle.PROTO):
         raise _crash(name, status, report.decode(errors="replace"))
-    printed, outcome = pickle.loads(report)
+    printed, complaints, outcome = pickle.loads(report)
     sys.stdout.write(printed)
+    sys.stderr.write(complaints)
     if isinstance(outcome, Error):
         raise outcome
     return outcome
@@ -139,12 +161,13 @@ def _be_the_child(name: str, function: PythonPass, bytecode: bytes, dialects: It
         faulthandler.enable(pipe, all_threads=False)
         with (
             contextlib.redirect_stdout(io.StringIO()) as printed,
+            contextlib.redirect_stderr(io.StringIO()) as complaints,
             bindings.new_context(dialects),
             ir.Location.unknown(),
         ):
             outcome = _outcome(name, function, bytecode)
         with open(pipe, "wb") as report:
-            pickle.dump((printed.getvalue(), outcome), report)
+            pickle.dump((printed.getvalue(), complaints.getvalue(), outcome), report)
     finally:
         os._exit(0)
 
@@ -153,7 +176,7 @@ def _outcome(name: str, function: PythonPass, bytecode: bytes) -> bytes | Error:
     module = workspace.parse(bytecode)
     _guard_walks()
     try:
-        function(module)
+        module = _result(name, module, function(module))
     except (Exception, SystemExit) as error:
         return _explained(name, error)
     try:
@@ -162,6 +185,21 @@ def _outcome(name: str, function: PythonPass, bytecode: bytes) -> bytes | Error:
         said = workspace.diagnostic_of(error)
         return Error(f"the pass `{name}` left IR that does not verify: {reworded(said.message)}", said.span)
     return bytecode_of(module)
+
+
+def _result(name: str, module: Any, returned: object) -> Any:
+    """The module that the pass has returned, or else the one that it was given."""
+    _require_run(returned)
+    is_op = isinstance(returned, ir.Operation | ir.OpView)
+    if isinstance(returned, ir.Module) or (is_op and returned.operation.name == "builtin.module"):  # type: ignore[attr-defined]
+        return returned
+    kind = type(returned).__name__
+    if isinstance(returned, str | bytes) or kind == "Module":
+        fix = "return `imlir.ir.Module.parse(text)`, or change the module in place"
+        raise Error(f"it returned a `{kind}` that is not an `imlir.ir.Module`", help=fix)
+    if returned is not None:
+        print(f"note: the pass `{name}` returned a value of the type `{kind}`, which is not used", file=sys.stderr)
+    return module
 
 
 def _guard_walks() -> None:

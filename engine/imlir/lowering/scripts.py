@@ -78,12 +78,28 @@ def interpret(module: Any, step: Step) -> None:
         said = workspace.diagnostic_of(error)
         raise Error(f"`@{name}` left IR that does not verify: {reworded(said.message)}", said.span) from None
     except ValueError as error:
-        # The bindings flatten the diagnostics to `at LOCATION: MESSAGE`, and lose their notes. Remarks come first.
-        found = re.findall(r"at (loc\(.*?\)): (.*?)(?=at loc\(|\n|\Z)", str(error))
-        *others, last = [Note(reworded(text), workspace.span_of(place)) for place, text in found] or [
+        reason, *notes = _last_diagnostic(str(error)) or [
             Note(str(error).split("\n")[0].lower(), workspace.span_of(sequence.location))
         ]
-        raise Error(f"the sequence `@{name}` failed: {last.message}", last.span, notes=others[-2:]) from None
+        raise Error(f"the sequence `@{name}` failed: {reason.message}", reason.span, notes=notes) from None
+
+
+def _last_diagnostic(report: str) -> list[Note]:
+    """The error and then its notes. Remarks come before it.
+
+    The bindings flatten each to `at LOCATION: MESSAGE`, and start a new line only for a note.
+    """
+    found: list[Note] = []
+    before, *parts = re.split(r"at (loc\(.*?\)): ", report)
+    for place, text in zip(parts[::2], parts[1::2], strict=True):
+        # A printed module ends in a newline of its own.
+        is_module = re.match(r'see current operation: \s*(module|"builtin\.module")', before)
+        if not before.endswith("\n\n" if is_module else "\n"):
+            found.clear()
+        if not text.startswith("see current operation"):
+            found.append(Note(reworded(text.strip()), workspace.span_of(place)))
+        before = text
+    return found
 
 
 def printed_with(bytecode: bytes, libraries: Sequence[str]) -> str:

@@ -69,11 +69,14 @@ class Toolbox:
         if not (is_own or bindings.local_context().is_registered_operation(str(op_name))):
             raise Error(f"there is no op `{op_name}` for the pattern to match")
         known = self.passes.get(name)
+        if known and not isinstance(known, Patterns):
+            python_passes.warn(f"this pattern replaces the pass `{name}`; to keep both, give it another name")
         self.define_pass(name, (known if isinstance(known, Patterns) else Patterns()).including(op_name, function))
 
     def add_rule(self, rule: Rule) -> None:
         check_level(rule.level)
-        pipelines.parse(rule.pipeline)
+        for note in pipelines.read(rule.pipeline).notes:
+            python_passes.warn(note)
         self.own_rules = (rule, *(other for other in self.own_rules if other.pipeline != rule.pipeline))
         self.version += 1
 

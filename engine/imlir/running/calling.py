@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,9 +63,7 @@ def with_sparse_adapter(callee: Callee, shapes: Sequence[tuple[int, ...] | None]
     if not isinstance(callee.source, str):
         raise Error("a stage with sparse arguments or results cannot be run")
     text, type_ = sparse.adapter(callee.entry, inputs, results, shapes, callee.span)
-    return Callee(
-        linking.extended(callee.source, text), sparse.ADAPTER, type_, callee.span, callee.symbols, callee.description
-    )
+    return replace(callee, source=linking.extended(callee.source, text), entry=sparse.ADAPTER, type=type_)
 
 
 class _Arguments:

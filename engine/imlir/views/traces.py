@@ -63,7 +63,12 @@ def heading(number: int, stage: Stage, width: int = 0) -> View:
 
 
 def _purpose_line(stage: Stage) -> View:
-    return View.of((FAINT, f"    {stage._summary}")) if stage._summary else View()
+    lines = [View.of((FAINT, f"    {stage._summary}"))] if stage._summary else []
+    return View.lines([*lines, *(View.of("    ", note(text)) for text in stage._record.notes)])
+
+
+def note(text: str) -> View:
+    return View.of((ACCENT, "note: "), text)
 
 
 def headline(number: int, stage: Stage, width: int = 0) -> View:

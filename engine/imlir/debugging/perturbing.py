@@ -1,0 +1,159 @@
+"""In the worker: copies of a program that differ from it only in what a right pass may change.
+
+That is the contents of memory that was never written, and the rounding of sums. How far the copies' results are
+from the original's is how far a stage's may be.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from imlir.bindings import ir, linalg
+from imlir.building.printing import bytecode_of
+from imlir.errors import Error
+from imlir.lowering import editing, planner
+from imlir.lowering.editing import Inserter
+from imlir.lowering.pipeline_run import PipelineRun
+from imlir.lowering.pipelines import Step
+from imlir.lowering.rules import RULES
+from imlir.running.program import Program
+from imlir.syntax.types import shaped
+from imlir.typespec import dtype_of
+from imlir.worker import workspace
+
+_ADDITIONS = ("arith.addf", "arith.subf", "math.fma", "vector.fma", "llvm.fadd", "llvm.fsub")
+_VECTOR_SUMS = ("vector.contract", "vector.reduction", "vector.multi_reduction", "vector.outerproduct")
+_UNSET = ("ub.poison", "llvm.mlir.undef", "llvm.mlir.poison")
+_REPEATING = ("scf.for", "scf.forall", "scf.parallel", "scf.while")
+_APPROXIMATE = r"math\.(?!abs|copysign|floor|ceil|round|trunc|sqrt|ct|ipowi|is).*|complex\..*|llvm\.intr\..*"
+
+
+def perturbed(program: Program, sign: int, rounds: bool) -> bytes | None:
+    """`sign` is 1 or -1, for the two copies. With `rounds`, sums err that way. `None` if nothing is left open."""
+    try:
+        module = on_buffers(program, junk=sign)
+    except Error:  # A filled tensor may need a copy where the program forbids one.
+        module = on_buffers(program)
+    ops = workspace.operations(module)
+    sums = [op for op in ops if rounds and _is_sum(op)]
+    unset = [op for op in ops if op.name in ("memref.alloc", "memref.alloca", *_UNSET)]
+    changes = [_nudge(op, sign) for op in sums if can_be_instrumented(op)] + [_fill(op, sign) for op in unset]
+    return bytecode_of(module) if any(changes) else None
+
+
+def on_buffers(program: Program, junk: int = 0) -> Any:
+    """Here arithmetic is on scalars and vectors, and each tensor without contents has become an allocation.
+
+    With `junk`, a sign, those are filled first, as bufferization may give them a buffer that other ops have written.
+    """
+    run = PipelineRun(workspace.load(program.source), program.python_passes)
+    if junk:
+        planner.lower(run, "linalg", program.rules + RULES)
+        for op in [op for op in workspace.operations(run.module) if op.name == "tensor.empty"]:
+            if not op.result.type.encoding:
+                _fill(op, junk)
+        run.edited()
+    planner.lower(run, "memref", program.rules + RULES)
+    if run.survey.matching(["affine.*"]):
+        run.apply(Step("lower-affine"))
+    if run.survey.matching(["linalg.*"]):
+        run.apply(Step("linalg-generalize-named-ops"))
+    return run.module
+
+
+def element_type(value: Any) -> Any:
+    return value.type.element_type if isinstance(value.type, ir.ShapedType) else value.type
+
+
+def with_element(value: Any, element: str) -> str:
+    parts = shaped(str(value.type))
+    return str(parts.but(element=element)) if parts else element
+
+
+def is_constant(value: Any) -> bool:
+    return isinstance(value, ir.OpResult) and value.owner.operation.name == "arith.constant"
+
+
+def fast_math_flags(op: Any) -> set[str]:
+    flags = [str(op.attributes[name]) for name in ("fastmath", "fastmathFlags") if name in op.attributes]
+    return set(re.findall(r"\w+", "".join(flags).partition("<")[2])) - {"none"}
+
+
+def can_be_instrumented(op: Any) -> bool:
+    """Some regions admit no further ops, and a scalable vector has no constant of each lane."""
+    types = [value.type for value in (*op.operands, *op.results)]
+    is_scalable = any(isinstance(type_, ir.VectorType) and type_.scalable for type_ in types)
+    closed = ("vector.mask", "memref.generic_atomic_rmw", "llvm.mlir.global")
+    return not is_scalable and not any(outer.name in closed for outer in _around(op))
+
+
+def is_inexact(op: Any) -> bool:
+    return bool(re.fullmatch(_APPROXIMATE, op.name) or fast_math_flags(op)) or _is_sum(op)
+
+
+def _around(op: Any) -> Iterator[Any]:
+    while (op := op.parent) is not None:
+        yield op
+
+
+def _is_sum(op: Any) -> bool:
+    """Whether it adds floats in an order that a pass may change."""
+    if op.name not in _ADDITIONS + _VECTOR_SUMS or not isinstance(element_type(op.results[0]), ir.FloatType):
+        return False
+    return op.name in _VECTOR_SUMS or bool(fast_math_flags(op)) or any(map(_accumulates, _around(op)))
+
+
+def _accumulates(op: Any) -> bool:
+    if op.name.startswith("linalg.") and (maps := linalg.get_indexing_maps(op)):
+        written = list(maps)[-1].value
+        return written.n_dims > len(written.results)
+    return op.name in _REPEATING or any(len(region.blocks) > 1 for region in op.regions)
+
+
+def _nudge(op: Any, sign: int) -> bool:
+    """Add the bound on the op's rounding error: the epsilon, times the sum of the magnitudes of its terms."""
+    import ml_dtypes
+
+    type_, dtype = op.result.type, dtype_of(str(element_type(op.result)))
+    if dtype is None:
+        return False
+    before = Inserter(op)
+    terms = [before.value("math.absf", [value], value.type) for value in op.operands]
+    is_subtraction = op.name in ("arith.subf", "llvm.fsub")
+    total = (before.op("arith.addf", terms, [type_]) if is_subtraction else before.like(op, terms, [type_])).result
+    epsilon = before.constant(f"{sign * float(ml_dtypes.finfo(dtype).eps):.17e}", type_)  # type: ignore[arg-type]
+    error = before.value("arith.mulf", [total, epsilon], type_)
+    editing.replace(op, [before.value("arith.addf", [before.like(op, op.operands, [type_]).result, error], type_)])
+    return True
+
+
+def _fill(op: Any, sign: int) -> bool:
+    """A NaN spreads through arithmetic, and a large number through the comparisons that ignore a NaN."""
+    is_buffer = op.name not in _UNSET
+    type_ = op.result.type.element_type if is_buffer else op.result.type
+    scalar = type_.element_type if isinstance(type_, ir.VectorType) else type_
+    part = scalar.element_type if isinstance(scalar, ir.ComplexType) else scalar
+    if not can_be_instrumented(op):
+        return False
+    if isinstance(part, ir.FloatType):
+        junk = ir.FloatAttr.get(part, float("nan") if sign > 0 else 400.0)
+    elif isinstance(part, ir.IndexType) or (isinstance(part, ir.IntegerType) and part.is_signless):
+        junk = ir.IntegerAttr.get(part, 0x55 * sign if getattr(part, "width", 64) >= 8 else min(sign, 0))
+    else:
+        return False
+    before = Inserter(op)
+    if part != scalar:
+        value = before.value("complex.constant", [], type_, value=ir.ArrayAttr.get([junk, junk]))
+    else:
+        junk = junk if type_ == scalar else ir.DenseElementsAttr.get_splat(type_, junk)
+        value = before.value("arith.constant", [], type_, value=junk)
+    if is_buffer:
+        buffer = before.like(op, op.operands, op.results.types).result
+        results = op.results.types if op.name == "tensor.empty" else []
+        fill = before.op("linalg.fill", [value, buffer], results, 1, operandSegmentSizes="array<i32: 1, 1>")
+        linalg.fill_builtin_region(fill.operation)
+        value = fill.result if results else buffer
+    editing.replace(op, [value])
+    return True

@@ -109,7 +109,7 @@ def _floats(dtype: np.dtype[np.generic], shape: list[int], kind: str, random: Ra
     if kind == "small":
         magnitudes = random.integers(0, 8, shape) / 2  # Ties, for rounding and for comparisons.
     else:
-        magnitudes = random.uniform(*((0, 8) if kind == "wide" else (0.25, 2)), shape)
+        magnitudes = random.uniform(0, 8, shape) if kind == "wide" else random.uniform(0.25, 2, shape)
     numbers = magnitudes * signs + (1j * random.uniform(-1, 1, shape) if dtype.kind == "c" else 0)
     with np.errstate(all="ignore"):
         return np.asarray(numbers).astype(dtype)

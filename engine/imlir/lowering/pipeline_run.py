@@ -52,7 +52,7 @@ def _differs(before: StageRecord, after: StageRecord, module: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _remarks() -> Iterator[list[str]]:
+def _remarks(are_wanted: bool) -> Iterator[list[str]]:
     """Without a handler, MLIR drops every diagnostic that is not an error."""
     said: list[str] = []
 
@@ -63,7 +63,7 @@ def _remarks() -> Iterator[list[str]]:
         said.append(f"{diagnostic.severity.name.lower()}{f' at {span}' if span else ''}: {diagnostic.message}")
         return True
 
-    with ir.Context.current.attach_diagnostic_handler(listen):
+    with ir.Context.current.attach_diagnostic_handler(listen) if are_wanted else contextlib.nullcontext():
         yield said
     if len(said) > _MOST_NOTES:
         said[_MOST_NOTES:] = [f"and {counted(len(said) - _MOST_NOTES, 'other')}"]
@@ -93,7 +93,7 @@ class PipelineRun:
             serve.ask("starting", step)
         start = time.perf_counter()
         # The planner gives a reason for each of its steps, and their remarks are not the user's concern.
-        with _remarks() if self._last and not why else contextlib.nullcontext([]) as notes:
+        with _remarks(are_wanted=self._last is not None and not why) as notes:
             pipeline = self._run(step)
         seconds = time.perf_counter() - start
         self.edited()

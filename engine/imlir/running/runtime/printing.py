@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from imlir.arrays import View
 from imlir.running import abi
 from imlir.typespec import dtype_of
 from imlir.worker.serve import libc
@@ -68,15 +69,36 @@ def _rows(data: Any, depth: int, spell: Callable[[Any], str]) -> Iterator[str]:
     yield "]"
 
 
+def _header(view: View, kind: str) -> str:
+    place = f"base@ = {view.base:#x} rank = {len(view.shape)} offset = {view.offset}"
+    return f"{kind} {place} sizes = {list(view.shape)} strides = {list(view.strides)}"
+
+
 def _print_memref(memory: abi.Memory, kind: str, with_data: bool = True) -> None:
     view = memory.view
-    write(f"{kind} base@ = {view.base:#x} rank = {len(view.shape)} offset = {view.offset} ")
-    write(f"sizes = {list(view.shape)} strides = {list(view.strides)}")
+    write(_header(view, kind))
     if with_data:
         # C++ streams print an `int8_t` as a character.
         spell = (lambda code: chr(code % 256)) if memory.dtype == np.int8 else _number
         data = memory.array.tolist()
         write(f" data = \n{''.join(_rows(data if view.shape else [data], 0, spell))}\n".encode("latin-1"))
+    else:
+        write("\n")
+
+
+def _print_matrices(descriptor: int) -> None:
+    """For a `memref<?x?xvector<4x4xf32>>`."""
+    view = unranked("f32", 2, descriptor).view
+    floats = view._replace(
+        offset=16 * view.offset, shape=(*view.shape, 16), strides=(*(16 * stride for stride in view.strides), 1)
+    )
+
+    def spell(lanes: tuple[float, ...]) -> str:
+        rows = ["({}, {}, {}, {})".format(*map(_number, lanes[at : at + 4])) for at in range(0, 16, 4)]
+        return "({},   {},   {},  {})".format(*rows)
+
+    data = [list(map(tuple, row)) for row in abi.Memory(floats, np.dtype(np.float32)).array.tolist()]
+    write(f"{_header(view, 'Memref')} data = \n{''.join(_rows(data, 0, spell))}\n")
 
 
 def unranked(element: str, rank: int, descriptor: int) -> abi.Memory:
@@ -122,6 +144,7 @@ FUNCTIONS = {
     "printBF16": _printer(c_uint16, spell=lambda bits: _number(_from_bits(bits, "bf16"))),
     "printApFloat": _printer(c_int32, c_uint64, spell=lambda kind, bits: _number(_from_bits(bits, _SEMANTICS[kind]))),
     "printString": _printer(c_char_p, spell=bytes),
+    "_mlir_ciface_printMemrefVector4x4xf32": CFUNCTYPE(None, c_void_p)(_print_matrices),
     "printOpen": _printer(spell=lambda: "( "),
     "printClose": _printer(spell=lambda: " )"),
     "printComma": _printer(spell=lambda: ", "),

@@ -1,4 +1,4 @@
-"""The runner's clocks, random numbers and `verifyMemRef` family."""
+"""The runner's clocks, random numbers, sorts, allocators and `verifyMemRef` family."""
 
 from __future__ import annotations
 
@@ -12,9 +12,12 @@ import numpy as np
 
 from imlir.running import abi
 from imlir.running.runtime.printing import ELEMENTS, unranked, unranked_at
+from imlir.worker.serve import libc
 
 _MISMATCHES_SHOWN = 10
-_TOLERANCE = 1e-6
+_TOLERANCES = {"float32": 1e-6, "float64": 1e-12}
+_DRAW = 1 << 32
+"""How many values one draw of the generator has."""
 _generators: dict[int, np.random.MT19937] = {}
 
 
@@ -28,9 +31,9 @@ def _mismatches(actual: abi.Memory, expected: abi.Memory) -> int:
         print("the two memrefs differ in their offsets, sizes or strides", file=sys.stderr)
         return -1
     got, wanted = actual.array, expected.array
-    if got.dtype.name in ("float32", "float64"):
+    if tolerance := _TOLERANCES.get(got.dtype.name):
         with np.errstate(invalid="ignore"):
-            is_same = np.isfinite(got) & np.isfinite(wanted) & (abs(got - wanted) <= _TOLERANCE * abs(wanted))
+            is_same = np.isfinite(got) & np.isfinite(wanted) & (abs(got - wanted) <= tolerance * abs(wanted))
     else:
         is_same = got == wanted
     wrong = np.argwhere(~np.asarray(is_same))
@@ -59,7 +62,35 @@ def _seeded(seed: int) -> int:
 
 
 def _below(handle: int, limit: int) -> int:
-    return int(_generators[handle].random_raw()) * limit >> 32
+    """As libstdc++'s `uniform_int_distribution` draws it, so that a seed gives what it does in `mlir-runner`."""
+    draw = _generators[handle].random_raw
+    if limit > _DRAW:
+        while (number := _below(handle, (limit - 1) // _DRAW + 1) * _DRAW + int(draw())) >= limit:
+            pass
+        return number
+    while (scaled := int(draw()) * limit) % _DRAW < _DRAW % limit:
+        pass
+    return scaled // _DRAW
+
+
+def _shuffle(descriptor: int, handle: int) -> None:
+    """Fills it with a permutation of its indices. As in libstdc++, one draw serves two swaps where it can."""
+    target = unranked("ui64", 1, descriptor).array
+    size = len(target)
+    if size * size >= _DRAW:
+        partners = [_below(handle, at + 1) for at in range(1, size)]
+    else:
+        partners = [_below(handle, 2)] if size and size % 2 == 0 else []
+        for at in range(len(partners) + 1, size, 2):
+            partners += divmod(_below(handle, (at + 1) * (at + 2)), at + 2)
+    order = list(range(size))
+    for at, partner in enumerate(partners, 1):
+        order[at], order[partner] = order[partner], order[at]
+    target[:] = order
+
+
+def _sorter(element: str) -> Any:
+    return CFUNCTYPE(None, c_uint64, c_void_p)(lambda count, at: unranked(element, 1, at).array[:count].sort())
 
 
 def _forget(handle: int) -> None:
@@ -67,14 +98,22 @@ def _forget(handle: int) -> None:
 
 
 _nanoseconds = CFUNCTYPE(c_int64)(lambda: time.time_ns())
+_seconds = CFUNCTYPE(c_double)(lambda: time.time())
 
 FUNCTIONS = {
-    "rtclock": CFUNCTYPE(c_double)(lambda: time.time()),
+    "mlirAlloc": libc.malloc,
+    "mlirAlignedAlloc": libc.aligned_alloc,
+    "mlirFree": libc.free,
+    "mlirAlignedFree": libc.free,
+    "rtclock": _seconds,
+    "_mlir_ciface_rtclock": _seconds,
     "nanoTime": _nanoseconds,
     "_mlir_ciface_nanoTime": _nanoseconds,
     "printFlops": CFUNCTYPE(None, c_double)(lambda flops: print(f"{flops / 1e9:f} GFLOPS", file=sys.stderr)),
     "rtsrand": CFUNCTYPE(c_uint64, c_uint64)(_seeded),
     "rtrand": CFUNCTYPE(c_uint64, c_uint64, c_uint64)(lambda handle, most: _below(handle, most + 1)),
     "rtdrand": CFUNCTYPE(None, c_uint64)(_forget),
+    "_mlir_ciface_shuffle": CFUNCTYPE(None, c_void_p, c_uint64)(_shuffle),
+    **{f"_mlir_ciface_stdSort{suffix}": _sorter(ELEMENTS[suffix]) for suffix in ("I64", "F32", "F64")},
     **{name: function for suffix, element in ELEMENTS.items() for name, function in _verifiers(suffix, element)},
 }

@@ -13,6 +13,8 @@ OWN: dict[str, tuple[str, str]] = {
         "copies the constants and globals that bufferization would let a caller overwrite",
     ),
     "erase-transform-scripts": ("scripts", "drops the transform-dialect scripts, which do not run"),
+    "free-loop-allocas": ("free_allocas", "frees stack memory of dynamic size at the end of each iteration"),
+    "hoist-allocas": ("hoist_allocas", "moves stack allocations of constant size out of loops"),
     "rank-specialize": ("ranks", "gives ops on unranked tensors ranked ones to work on"),
     "stablehlo-control-flow-to-scf": ("hlo_control_flow", "turns StableHLO's loops and branches into scf"),
     "stablehlo-outline-for-xla": ("hlo_outlining", "hands XLA the StableHLO ops that have no lowering to linalg"),

@@ -40,6 +40,8 @@ class Executable:
             jax.jit(jax.lax.linalg.cholesky).trace(np.eye(1, dtype=np.float32)).lower(lowering_platforms=("cpu",))
         try:
             options = jax.extend.backend.get_compile_options(1, 1)
+            # Otherwise XLA skips the rounding of a value that is narrowed and then widened again.
+            options.env_option_overrides = [("xla_allow_excess_precision", False)]
             self._executable = backend.compile_and_load(program, [self._device], options)
         except Exception as error:
             raise Error("XLA cannot compile this", detail=_reason(error)) from None

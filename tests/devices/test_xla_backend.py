@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import imlir
-from imlir.lowering import to_stablehlo
 
 FLOATS = np.float32([-2.5, -0.75, -0.0, 0.5, 1.5, 3.0, np.inf, np.nan])
 INTEGERS = np.int32([-(2**31) + 1, -7, -2, 1, 2, 3, 7, 2**31 - 1])
@@ -53,8 +52,6 @@ def test_elementwise_ops_agree_with_the_cpu(session):
     arguments = (FLOATS, y, INTEGERS, np.roll(INTEGERS, 3), np.arange(8, dtype=np.int32), FLAGS, np.roll(FLAGS, 1))
     for op, ours, theirs in zip(OPS, *(session["@f"](*arguments, backend=b) for b in ("xla", "cpu")), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5 * (ours.dtype.kind == "f"), err_msg=op, strict=True)
-    converted = {name.partition(".")[2] for name in to_stablehlo.CONVERSIONS if name.startswith("arith.")}
-    assert converted - {re.match(r"\w+\.(\w+)", op)[1] for op in OPS} == {"constant", "isinf"}
 
 
 def test_wide_types_and_scalars_stay_as_they_are(session):

@@ -18,9 +18,9 @@ from imlir.worker import workspace
 
 _MOST_STEPS = 200
 _TRANSLATABLE = ("*", "-llvm.*", "-builtin.module")
-_ONCE_OUTLINED = ("convert-vector-to-scf", "convert-scf-to-cf")
+_ONCE_OUTLINED = ("convert-vector-to-scf", "free-loop-allocas", "convert-scf-to-cf")
 _NOT_FOR_A_GPU = ("sparse_tensor.*", "async.*")
-_FOR_THE_CPU = re.compile(r"to-llvm|to-libm|expm1|reconcile")
+_FOR_THE_CPU = re.compile(r"to-llvm|to-libm|expm1|round-once|reconcile")
 _BUFFERIZATION_ADVICE = {
     r"without `restrict`": (
         "a tensor is made from a buffer that other ops may still write",

@@ -6,28 +6,31 @@ refinement knows only StableHLO, and nothing unranked.
 
 from __future__ import annotations
 
-import math
+import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import ml_dtypes
+
 from imlir.bindings import ir, linalg
 from imlir.errors import Error
-from imlir.lowering import editing
-from imlir.lowering.editing import Inserter
-from imlir.syntax.types import Shaped, bit_width, element_of, is_float, shaped
+from imlir.lowering import editing, hlo_numerics
+from imlir.lowering.expansions import rounding
+from imlir.lowering.hlo_site import Site, hlo_element, shape_of, tensor_of
+from imlir.syntax.types import bit_width, is_float, shaped
+from imlir.typespec import dtype_of
 from imlir.worker import workspace
 
 _SAME = {
-    "stablehlo": """addf=add addi=add subf=subtract subi=subtract mulf=multiply muli=multiply divf=divide divsi=divide
+    "stablehlo": """addf=add addi=add subf=subtract subi=subtract mulf=multiply muli=multiply divsi=divide
         remf=remainder remsi=remainder negf=negate maximumf=maximum maxsi=maximum minimumf=minimum minsi=minimum
         andi=and ori=or xori=xor shli=shift_left shrsi=shift_right_arithmetic shrui=shift_right_logical select=select
-        extf=convert truncf=convert fptosi=convert bitcast=bitcast_convert absf=abs absi=abs ceil=ceil floor=floor
+        extf=convert convertf=convert fptosi=convert bitcast=bitcast_convert absf=abs absi=abs ceil=ceil floor=floor
         cos=cosine sin=sine tan=tan tanh=tanh exp=exponential expm1=exponential_minus_one log=log log1p=log_plus_one
         sqrt=sqrt rsqrt=rsqrt cbrt=cbrt powf=power ipowi=power atan2=atan2 round=round_nearest_afz
-        roundeven=round_nearest_even ctlz=count_leading_zeros ctpop=popcnt isfinite=is_finite""",
-    "chlo": """erf=erf erfc=erfc acos=acos acosh=acosh asin=asin asinh=asinh atan=atan atanh=atanh sinh=sinh cosh=cosh
-        isinf=is_inf""",
+        roundeven=round_nearest_even isfinite=is_finite""",
+    "chlo": """erf=erf erfc=erfc acos=acos acosh=acosh asin=asin asinh=asinh atan=atan atanh=atanh isinf=is_inf""",
 }
 _UNSIGNED = {"divui": "divide", "remui": "remainder", "maxui": "maximum", "minui": "minimum"}
 _INTEGER_PREDICATES = ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"]
@@ -49,6 +52,8 @@ _FLOAT_PREDICATES = [
     "uno",
     "true",
 ]
+_IEEE = ("f16", "bf16", "f32", "f64")
+_KEEPS_BITS = re.compile(r"arith.negf|math.absf|math.copysign")
 _PRODUCTS = ("matmul", "batch_matmul", "matvec", "vecmat", "batch_matvec", "batch_vecmat", "dot", "contract")
 
 
@@ -56,13 +61,13 @@ def convert(module: Any, shapes: Sequence[tuple[int, ...]]) -> None:
     """`shapes` are those of the arguments of `@main`."""
     functions = editing.top_level(module, "func.func")
     for argument, shape in zip(functions["main"].regions[0].blocks[0].arguments, shapes, strict=True):
-        argument.set_type(_tensor(shape, argument.type))
+        argument.set_type(tensor_of(shape, argument.type))
     for op in [op for op in workspace.operations(module)[1:] if not op.parent.name.startswith("linalg.")]:
         if op.name in CONVERSIONS:
-            editing.replace(op, [CONVERSIONS[op.name](_Site(op), *op.operands)])
+            editing.replace(op, _converted(op))
         elif op.name.startswith("chlo.") and isinstance(op.results[0].type, ir.UnrankedTensorType):
             rank = max(value.type.rank for value in op.operands)
-            op.results[0].set_type(_tensor([None] * rank, op.results[0].type))
+            op.results[0].set_type(tensor_of([None] * rank, op.results[0].type))
     for function in functions.values():
         block = function.regions[0].blocks[0]
         returned = block.operations[len(block.operations) - 1].operands
@@ -75,96 +80,27 @@ def convert(module: Any, shapes: Sequence[tuple[int, ...]]) -> None:
         raise Error(f"the arguments' shapes do not fit: {said.message}", said.span) from None
 
 
-def _element(type_: Any) -> str:
-    return element_of(str(type_)).replace("index", "i64")
-
-
-def _shape(value: Any) -> tuple[int | None, ...]:
-    parts = shaped(str(value.type))
-    return parts.sizes if parts else ()
-
-
-def _tensor(shape: Sequence[int | None], element: Any) -> Any:
-    return ir.Type.parse(str(Shaped("tensor", tuple(shape), _element(element))))
-
-
-class _Site(Inserter):
-    def __init__(self, op: Any) -> None:
-        super().__init__(op)
-        self.subject = op
-        self.element = _element(op.result.type)
-
-    def refusal(self, message: str) -> Error:
-        return Error(message, workspace.span_of(self.subject.location))
-
-    def hlo(self, name: str, *operands: Any, element: Any = None, **attributes: Any) -> Any:
-        """An elementwise op. A number among its operands takes the type of the first tensor."""
-        like = next(value for value in operands if not isinstance(value, int | float))
-        values = [self.splat(value, like) if isinstance(value, int | float) else value for value in operands]
-        shapes = [_shape(value) for value in values if name != "select" or _shape(value)] or [()]
-        if len({shape for shape in shapes if None not in shape}) > 1 or len(set(map(len, shapes))) > 1:
-            raise self.refusal(f"sizes disagree: the operands have the shapes {' and '.join(map(str, shapes))}")
-        type_ = _tensor(min(shapes, key=lambda shape: shape.count(None)), element or values[-1].type)
-        return self.value(name if "." in name else f"stablehlo.{name}", values, type_, **attributes)
-
-    def splat(self, number: float, like: Any) -> Any:
-        element = _element(like.type)
-        literal = f"{float(number):.17e}" if is_float(element) else number
-        return self.filled(
-            self.value("stablehlo.constant", [], f"tensor<{element}>", value=f"dense<{literal}> : tensor<{element}>"),
-            like,
-        )
-
-    def filled(self, scalar: Any, like: Any) -> Any:
-        shape = _shape(like)
-        return self.spread(scalar, shape, [self.size(like, axis) for axis, size in enumerate(shape) if size is None])
-
-    def size(self, tensor: Any, axis: int) -> Any:
-        return self.cast(
-            self.value("stablehlo.get_dimension_size", [tensor], "tensor<i32>", dimension=f"{axis} : i64"), "i64"
-        )
-
-    def spread(self, scalar: Any, shape: Sequence[int | None], dynamic: Sequence[Any]) -> Any:
-        type_, axes = _tensor(shape, scalar.type), {"broadcast_dimensions": "array<i64>"}
-        if not dynamic:
-            return self.value("stablehlo.broadcast_in_dim", [scalar], type_, **axes)
-        remaining, one = iter(dynamic), "tensor<1xi64>"
-        sizes = [
-            self.value("stablehlo.reshape", [next(remaining)], one)
-            if size is None
-            else self.value("stablehlo.constant", [], one, value=f"dense<{size}> : {one}")
-            for size in shape
-        ]
-        whole = self.value("stablehlo.concatenate", sizes, f"tensor<{len(sizes)}xi64>", dimension="0 : i64")
-        return self.value("stablehlo.dynamic_broadcast_in_dim", [scalar, whole], type_, **axes)
-
-    def cast(self, value: Any, element: str | None = None) -> Any:
-        return self.hlo("convert", value, element=element or self.element)
-
-    def unsigned(self, value: Any) -> Any:
-        return value if _element(value.type) == "i1" else self.cast(value, f"ui{bit_width(_element(value.type))}")
-
-    def signed(self, value: Any) -> Any:
-        """To StableHLO `true` is 1, and to a signed op of arith it is -1."""
-        return self.hlo("negate", self.cast(value, "i8")) if _element(value.type) == "i1" else value
-
-    def compare(self, direction: str, left: Any, right: Any) -> Any:
-        return self.hlo(
-            "compare",
-            left,
-            right,
-            element="i1",
-            comparison_direction=f"#stablehlo<comparison_direction {direction.upper()}>",
-        )
-
-    def is_nan(self, value: Any) -> Any:
-        return self.compare("ne", value, value)
+def _converted(op: Any) -> list[Any]:
+    site = Site(op)
+    if mode := rounding.mode_of(op):
+        raise site.refusal(f"XLA cannot run `{op.name}` with the rounding mode `{mode}`")
+    made = CONVERSIONS[op.name](site, *op.operands)
+    results = list(made) if isinstance(made, tuple) else [made]
+    is_strict = "fastmath" in op.attributes and op.attributes["fastmath"] == ir.Attribute.parse("#arith.fastmath<none>")
+    is_computed_on = any(use.owner.operation.name != "func.return" for use in op.results[0].uses)
+    if is_strict and is_computed_on and site.element in _IEEE and not _KEEPS_BITS.fullmatch(op.name):
+        return list(map(site.rounded, results))
+    return results
 
 
 def _same(name: str) -> Callable[..., Any]:
-    def convert(site: _Site, *operands: Any) -> Any:
-        if site.element == "i1" and re.fullmatch(r"arith\.(addi|subi|\w+si)", site.subject.name):
+    def convert(site: Site, *operands: Any) -> Any:
+        if site.element == "i1" and re.fullmatch(
+            r"arith\.((add|sub)u?i(_extended)?|\w+si|sh\w+)|math\.(absi|ipowi)", site.subject.name
+        ):
             return _truncated(site, site.hlo(name, *map(site.signed, operands), element="i8"))
+        if site.subject.name.startswith("math.") and site.element in ("f16", "bf16") and name != "abs":
+            return site.cast(site.hlo(name, *(site.cast(x, "f32") for x in operands)))
         return site.hlo(name, *operands, element=site.element)
 
     return convert
@@ -174,24 +110,34 @@ def _as_unsigned(name: str) -> Callable[..., Any]:
     return lambda site, *operands: site.cast(site.hlo(name, *map(site.unsigned, operands)))
 
 
-def _truncated(site: _Site, value: Any) -> Any:
+def _truncated(site: Site, value: Any) -> Any:
     return site.cast(site.hlo("and", value, 1) if site.element == "i1" else value)
 
 
-def _constant(site: _Site) -> Any:
-    attribute, type_ = site.subject.attributes["value"], _tensor(_shape(site.subject.result), site.element)
+def _constant(site: Site) -> Any:
+    attribute, type_ = site.subject.attributes["value"], tensor_of(shape_of(site.subject.result), site.element)
     literal = str(attribute).rsplit(" : ", 1)[0] if attribute.type != type_ else None
     if literal:
         attribute = f"{literal if literal.startswith('dense') else f'dense<{literal}>'} : {type_}"
-    return site.value("stablehlo.constant", [], type_, value=attribute)
+    constant = site.value("stablehlo.constant", [], type_, value=attribute)
+    if not is_float(site.element):
+        return constant
+    value = constant.owner.operation.attributes["value"]
+    if not (isinstance(value, ir.DenseElementsAttr) and value.is_splat):
+        return site.hidden(constant)
+    scalar = tensor_of((), site.element)
+    one = site.value(
+        "stablehlo.constant", [], scalar, value=ir.DenseElementsAttr.get_splat(scalar, value.get_splat_value())
+    )
+    return site.filled(site.hidden(one), constant)
 
 
-def _compare_integers(site: _Site, *operands: Any) -> Any:
+def _compare_integers(site: Site, *operands: Any) -> Any:
     predicate = _INTEGER_PREDICATES[site.subject.attributes["predicate"].value]
     return site.compare(predicate[-2:], *map(site.unsigned if predicate[0] == "u" else site.signed, operands))
 
 
-def _compare_floats(site: _Site, left: Any, right: Any) -> Any:
+def _compare_floats(site: Site, left: Any, right: Any) -> Any:
     predicate = _FLOAT_PREDICATES[site.subject.attributes["predicate"].value]
     has_nan = site.hlo("or", site.is_nan(left), site.is_nan(right))
     if predicate in ("true", "false"):
@@ -209,7 +155,7 @@ def _ignoring_nan(name: str) -> Callable[..., Any]:
 
 
 def _rounding_division(step: int, is_signed: bool = True) -> Callable[..., Any]:
-    def convert(site: _Site, *operands: Any) -> Any:
+    def convert(site: Site, *operands: Any) -> Any:
         left, right = map(site.signed if is_signed else site.unsigned, operands)
         quotient, rest = site.hlo("divide", left, right), site.hlo("remainder", left, right)
         leans = site.compare("ne" if step < 0 else "eq", site.compare("lt", rest, 0), site.compare("lt", right, 0))
@@ -219,26 +165,53 @@ def _rounding_division(step: int, is_signed: bool = True) -> Callable[..., Any]:
     return convert
 
 
-def _with_sign(site: _Site, size: Any, sign: Any) -> Any:
-    bits = site.hlo("bitcast_convert", sign, element=f"i{bit_width(site.element)}")
-    return site.hlo(
-        "select", site.compare("lt", bits, 0), site.hlo("negate", site.hlo("abs", size)), site.hlo("abs", size)
-    )
+def _with_sign(site: Site, size: Any, sign: Any) -> Any:
+    size = site.hlo("abs", size)
+    return site.hlo("select", site.compare("lt", site.bits(sign), 0), site.hlo("negate", size), size)
 
 
-def _dimension(site: _Site, tensor: Any, axis: Any) -> Any:
+def _size_limits(site: Site, x: Any) -> tuple[Any, Any]:
+    """Whether it is at least the smallest normal number, and whether it is finite."""
+    smallest = float(ml_dtypes.finfo(dtype_of(hlo_element(x.type))).smallest_normal)
+    return site.compare("ge", site.hlo("abs", x), smallest), site.hlo("is_finite", x, element="i1")
+
+
+def _flushed(site: Site, x: Any) -> Any:
+    is_kept = site.hlo("or", _size_limits(site, x)[0], site.is_nan(x))
+    return site.hlo("select", is_kept, x, _with_sign(site, site.splat(0, x), x))
+
+
+def _trailing_zeros(site: Site, x: Any) -> Any:
+    zeros = site.hlo("not", x)
+    return zeros if site.element == "i1" else site.hlo("popcnt", site.hlo("and", zeros, site.hlo("subtract", x, 1)))
+
+
+def _with_carry(name: str) -> Callable[..., Any]:
+    def convert(site: Site, left: Any, right: Any) -> tuple[Any, Any]:
+        result = _COMPOSED[name](site, left, right)
+        less, more = (result, left) if name == "addi" else (left, right)
+        return result, site.compare("lt", site.unsigned(less), site.unsigned(more))
+
+    return convert
+
+
+def _full_product(site: Site, left: Any, right: Any, is_signed: bool) -> tuple[Any, Any]:
+    return site.hlo("multiply", left, right), _truncated(site, hlo_numerics.high_product(site, left, right, is_signed))
+
+
+def _dimension(site: Site, tensor: Any, axis: Any) -> Any:
     if not isinstance(axis, ir.OpResult) or axis.owner.operation.name != "stablehlo.constant":
         raise site.refusal("XLA cannot run `tensor.dim` unless its dimension is a constant")
     return site.size(tensor, axis.owner.operation.attributes["value"][0])
 
 
-def _empty(site: _Site, *sizes: Any) -> Any:
+def _empty(site: Site, *sizes: Any) -> Any:
     scalar = site.value("stablehlo.constant", [], "tensor<i1>", value="dense<false> : tensor<i1>")
-    return site.spread(site.cast(scalar), _shape(site.subject.result), sizes)
+    return site.spread(site.cast(scalar), shape_of(site.subject.result), sizes)
 
 
-def _cast(site: _Site, tensor: Any) -> Any:
-    wanted, given = shaped(str(site.subject.result.type)), _shape(tensor)
+def _cast(site: Site, tensor: Any) -> Any:
+    wanted, given = shaped(str(site.subject.result.type)), shape_of(tensor)
     assert wanted
     pairs = zip(wanted.shape or given, given, strict=False)
     if wanted.shape is not None and (
@@ -248,7 +221,7 @@ def _cast(site: _Site, tensor: Any) -> Any:
     return tensor
 
 
-def _product(site: _Site, left: Any, right: Any, start: Any) -> Any:
+def _product(site: Site, left: Any, right: Any, start: Any) -> Any:
     """Any contraction of two operands: its indexing maps say which dimensions are batched, summed and kept."""
     lhs, rhs, out = ([str(e) for e in map_.value.results] for map_ in linalg.get_indexing_maps(site.subject))
     batch, summed = ([d for d in lhs if d in rhs and (d in out) == is_kept] for is_kept in (True, False))
@@ -257,10 +230,10 @@ def _product(site: _Site, left: Any, right: Any, start: Any) -> Any:
         raise site.refusal(f"XLA cannot run a `{site.subject.name}` that broadcasts an operand")
     is_unsigned = "unsigned" in str(site.subject.attributes["cast"]) if "cast" in site.subject.attributes else False
     factors = [
-        site.cast(site.unsigned(v) if is_unsigned and not is_float(_element(v.type)) else site.signed(v))
+        site.cast(site.unsigned(v) if is_unsigned and not is_float(hlo_element(v.type)) else site.signed(v))
         for v in (left, right)
     ]
-    sizes = dict(zip(lhs + rhs, _shape(left) + _shape(right), strict=True))
+    sizes = dict(zip(lhs + rhs, shape_of(left) + shape_of(right), strict=True))
     numbers = ", ".join(
         f"{side}_{role}_dimensions = {[own.index(d) for d in dimensions]}"
         for side, own in (("lhs", lhs), ("rhs", rhs))
@@ -269,14 +242,14 @@ def _product(site: _Site, left: Any, right: Any, start: Any) -> Any:
     product = site.value(
         "stablehlo.dot_general",
         factors,
-        _tensor([sizes[d] for d in order], site.element),
+        tensor_of([sizes[d] for d in order], site.element),
         dot_dimension_numbers=f"#stablehlo.dot<{numbers}>",
         precision_config="[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]",
     )
     if order != out:
         permutation = f"array<i64: {', '.join(str(order.index(d)) for d in out)}>"
         product = site.value(
-            "stablehlo.transpose", [product], _tensor([sizes[d] for d in out], site.element), permutation=permutation
+            "stablehlo.transpose", [product], tensor_of([sizes[d] for d in out], site.element), permutation=permutation
         )
     return site.hlo("add", start, product)
 
@@ -288,8 +261,8 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
         for name, new in re.findall(r"(\w+)=(\w+)", pairs)
     },
     **{name: _as_unsigned(new) for name, new in _UNSIGNED.items()},
-    **dict.fromkeys(("extsi", "sitofp", "index_cast"), lambda site, x: site.cast(site.signed(x))),
-    **dict.fromkeys(("extui", "uitofp", "index_castui"), lambda site, x: site.cast(site.unsigned(x))),
+    **dict.fromkeys(("extsi", "index_cast"), lambda site, x: site.cast(site.signed(x))),
+    **dict.fromkeys(("extui", "index_castui"), lambda site, x: site.cast(site.unsigned(x))),
     "fptoui": lambda site, x: site.cast(site.cast(x, f"ui{max(bit_width(site.element), 8)}")),
     "trunci": _truncated,
     "constant": _constant,
@@ -300,16 +273,32 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "floordivsi": _rounding_division(-1),
     "ceildivsi": _rounding_division(1),
     "ceildivui": _rounding_division(1, is_signed=False),
-    "exp2": lambda site, x: site.hlo("power", 2, x),
-    "log2": lambda site, x: site.hlo("divide", site.hlo("log", x), math.log(2)),
-    "log10": lambda site, x: site.hlo("divide", site.hlo("log", x), math.log(10)),
-    "fma": lambda site, a, b, c: site.hlo("add", site.hlo("multiply", a, b), c),
-    "fpowi": lambda site, x, n: site.hlo("power", x, site.cast(n)),
+    "truncf": hlo_numerics.narrowed,
+    "flush_denormals": _flushed,
+    "addui_extended": _with_carry("addi"),
+    "subui_extended": _with_carry("subi"),
+    "mulsi_extended": functools.partial(_full_product, is_signed=True),
+    "mului_extended": functools.partial(_full_product, is_signed=False),
+    "exp2": lambda site, x: site.cast(site.hlo("power", 2, site.cast(x, "f64" if site.element == "f64" else "f32"))),
+    "log2": functools.partial(hlo_numerics.logarithm, base=2),
+    "log10": functools.partial(hlo_numerics.logarithm, base=10),
+    "fma": hlo_numerics.fma,
+    "sinh": functools.partial(hlo_numerics.hyperbolic, name="sinh"),
+    "cosh": functools.partial(hlo_numerics.hyperbolic, name="cosh"),
+    # XLA multiplies by the reciprocal of a divisor that it knows to be the same for all elements.
+    "divf": lambda site, a, b: site.hlo("divide", a, site.hlo("select", site.is_nan(a), a, b)),
+    "sitofp": lambda site, n: hlo_numerics.from_integer(site, site.signed(n)),
+    "uitofp": lambda site, n: hlo_numerics.from_integer(site, site.unsigned(n)),
+    "fpowi": hlo_numerics.float_power,
+    "sincos": lambda site, x: (_COMPOSED["sin"](site, x), _COMPOSED["cos"](site, x)),
+    "isnormal": lambda site, x: site.hlo("and", *_size_limits(site, x)),
     "trunc": lambda site, x: _with_sign(site, site.hlo("floor", site.hlo("abs", x)), x),
     "copysign": _with_sign,
     "clampf": lambda site, x, low, high: site.hlo("clamp", low, x, high),
-    "isnan": _Site.is_nan,
-    "cttz": lambda site, x: site.hlo("popcnt", site.hlo("and", site.hlo("not", x), site.hlo("subtract", x, 1))),
+    "isnan": Site.is_nan,
+    "ctlz": lambda site, x: site.hlo("not" if site.element == "i1" else "count_leading_zeros", x),
+    "cttz": _trailing_zeros,
+    "ctpop": lambda site, x: x if site.element == "i1" else site.hlo("popcnt", x),
 }
 CONVERSIONS: dict[str, Callable[..., Any]] = {
     # No name is in both dialects.
@@ -317,7 +306,7 @@ CONVERSIONS: dict[str, Callable[..., Any]] = {
     **{f"linalg.{name}": _product for name in _PRODUCTS},
     "linalg.fill": lambda site, scalar, like: site.filled(site.cast(scalar), like),
     "tensor.empty": _empty,
-    "tensor.splat": lambda site, scalar, *sizes: site.spread(scalar, _shape(site.subject.result), sizes),
+    "tensor.splat": lambda site, scalar, *sizes: site.spread(scalar, shape_of(site.subject.result), sizes),
     "tensor.dim": _dimension,
     "tensor.cast": _cast,
 }

@@ -14,6 +14,7 @@ from imlir.arrays import Array
 from imlir.bindings import ir
 from imlir.errors import Error, Span
 from imlir.lowering import census, editing, passes, pipelines, to_stablehlo
+from imlir.lowering.expansions import hlo_powers, hlo_reductions
 from imlir.running import abi, crossing, devices
 from imlir.running.program import Compiled, Outcome, Program
 from imlir.syntax.types import shaped, signature
@@ -109,6 +110,8 @@ def specialized(program: Program, shapes: Shapes) -> Any:
         to_stablehlo.convert(module, shapes)
     if not _is_ready(module):
         _run(module, _REFINE)
+    hlo_reductions.widen_narrow_floats(module)
+    hlo_powers.run(module)
     for op in workspace.operations(module):
         for type_ in op.results.types:
             if isinstance(type_, ir.ShapedType) and not type_.has_static_shape:

@@ -1,6 +1,6 @@
 """The pass `stablehlo-match-xla`, which runs before upstream's lowering to linalg.
 
-That sign-extends the unsigned factors of a product, rounds a sum of 16-bit floats after each term, and leaves the
+That sign-extends the unsigned factors of a product, rounds a sum of narrow floats after each term, and leaves the
 conversion of a float undefined if it is out of the integer's range.
 """
 
@@ -25,7 +25,7 @@ def run(module: Any) -> None:
 
 def _widen(op: Any) -> None:
     result = element_of(str(op.result.type))
-    summed = "f32" if result in ("f16", "bf16") else result
+    summed = "f32" if is_float(result) and bit_width(result) <= 16 else result
     factors = {element_of(str(value.type)) for value in op.operands}
     if summed == result and not any(factor.startswith(("ui", "complex")) or factor == "i1" for factor in factors):
         return

@@ -23,7 +23,8 @@ def run(module: Any) -> None:
 
 
 def _is_in_cycle(start: Any) -> bool:
-    seen, waiting = set(), [start]
+    seen: set[Any] = set()
+    waiting = [start]
     while waiting and start not in seen:
         ops = waiting.pop().operations
         found = set(ops[len(ops) - 1].successors) - seen

@@ -10,7 +10,6 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
-import scipy.special
 
 import imlir
 from imlir import bindings
@@ -141,8 +140,8 @@ APPROXIMATE = {
     **{f.__name__: f for f in (np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh, np.cbrt)},
     **{f.__name__: f for f in (np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p)},
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    "erf": scipy.special.erf,
-    "erfc": scipy.special.erfc,
+    "erf": np.vectorize(math.erf),
+    "erfc": np.vectorize(math.erfc),
     "rsqrt": lambda x: 1 / np.sqrt(x),
 }
 IN_STABLEHLO = {
@@ -191,7 +190,7 @@ def test_ops_on_floats(session, backend, element):
         (f"math.clampf %a to [%b, %b] : {{{element}}}", unless(zeros | has_nan, y)),
         ("%t, %r = math.sincos %a", np.cos(x), ulps),
         ("stablehlo.sign %a", np.where(x == 0, x, np.sign(x))),
-        ("stablehlo.logistic %a", unless(x == -89, scipy.special.expit(x)), 2 * ulps),
+        ("stablehlo.logistic %a", unless(x == -89, 1 / (1 + np.exp(-x))), 2 * ulps),
         ("arith.fptosi %a :: {i32}", unless(~(abs(x) < 2**31), x.astype(np.int32))),
         ("arith.fptoui %a :: {i8}", unless(~((x > -1) & (x < 256)), x.astype(np.int32).astype(np.int8))),
         *([("arith.extf %a :: {f64}", x)] if element != "f64" else []),

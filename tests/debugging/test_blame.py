@@ -140,6 +140,15 @@ REFINEMENTS = {
         "tensor.empty()",
         "arith.constant dense<9>",
     ),
+    "unset vectors": (
+        function(
+            "%a: f32",
+            "%m = memref.alloc() : memref<vector<2xf32>>\n%r = memref.load %m[] : memref<vector<2xf32>>",
+            "vector<2xf32>",
+        ),
+        "memref.load %m[] : memref<vector<2xf32>>",
+        "arith.constant dense<9.0> : vector<2xf32>",
+    ),
     "a loop that is as good as endless": (
         LOOP,
         "return %r",

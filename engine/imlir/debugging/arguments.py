@@ -103,7 +103,8 @@ def _integers(element: str, dtype: np.dtype[np.generic], shape: list[int], kind:
 
 
 def _floats(dtype: np.dtype[np.generic], shape: list[int], kind: str, random: Random) -> Array:
-    if kind in ("zero", "one"):
+    # The ways to divide complex numbers disagree on a divisor of zero, and a pass may choose among them.
+    if kind in ("zero", "one") and dtype.kind != "c":
         return np.full(shape, kind == "one").astype(dtype)
     signs = 1 if kind == "positive" else random.choice([-1, 1], shape)
     if kind == "small":

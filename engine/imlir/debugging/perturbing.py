@@ -149,11 +149,22 @@ def _fill(op: Any, sign: int) -> bool:
     else:
         junk = junk if type_ == scalar else ir.DenseElementsAttr.get_splat(type_, junk)
         value = before.value("arith.constant", [], type_, value=junk)
-    if is_buffer:
-        buffer = before.like(op, op.operands, op.results.types).result
-        results = op.results.types if op.name == "tensor.empty" else []
-        fill = before.op("linalg.fill", [value, buffer], results, 1, operandSegmentSizes="array<i32: 1, 1>")
-        linalg.fill_builtin_region(fill.operation)
-        value = fill.result if results else buffer
-    editing.replace(op, [value])
+    editing.replace(op, [_filled(before, op, value) if is_buffer else value])
     return True
+
+
+def _filled(before: Inserter, op: Any, value: Any) -> Any:
+    """What `op` makes, with `value` in each element. `linalg.fill` would refuse elements that are vectors."""
+    empty, rank = before.like(op, op.operands, op.results.types).result, op.result.type.rank
+    fill = before.op(
+        "linalg.generic",
+        [empty],
+        [empty.type] if op.name == "tensor.empty" else [],
+        1,
+        operandSegmentSizes="array<i32: 0, 1>",
+        indexing_maps=ir.ArrayAttr.get([ir.AffineMapAttr.get(ir.AffineMap.get_identity(rank))]),
+        iterator_types=f"[{', '.join(['#linalg.iterator_type<parallel>'] * rank)}]",
+    )
+    body = ir.Block.create_at_start(fill.regions[0], [value.type], [op.location])
+    ir.Operation.create("linalg.yield", [], [value], loc=op.location, ip=ir.InsertionPoint(body))
+    return fill.result if fill.results else empty

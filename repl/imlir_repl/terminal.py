@@ -72,8 +72,14 @@ def _profile(folder: Path) -> ProfileDir:
         problem = f"cannot write `{printable(str(folder))}`: {str(error.strerror).lower()}"
         print(f"warning: {problem}\n help: set `XDG_STATE_HOME` to keep the history and the journal", file=sys.stderr)
     temporary = tempfile.mkdtemp(prefix="imlir-")
-    atexit.register(lambda owner: os.getpid() == owner and shutil.rmtree(temporary, ignore_errors=True), os.getpid())
+    atexit.register(_remove, temporary, os.getpid())
     return ProfileDir.create_profile_dir(temporary)
+
+
+def _remove(folder: str, owner: int) -> None:
+    # A fork inherits what is to run at exit.
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def interact(new_session: Callable[[], imlir.Session], resume: bool) -> None:

@@ -177,6 +177,11 @@ def test_a_definition_that_would_differ_is_not_restored(fresh_session, resumed, 
     assert resumed(cell) == ["the Python variable `f`"] and "f" not in fresh_session.namespace
 
 
+def test_what_python_caches_is_no_difference(resumed):
+    flags = "class Flags(enum.IntFlag):\n    A = 1\n    B = 2"
+    assert resumed("import enum, functools", flags, "@functools.singledispatch\ndef f(x): pass", "f(~Flags(3))") == []
+
+
 def test_private_and_deleted_names(fresh_session, resumed):
     assert resumed("_k, _data = 2, []\ndef gone(): pass", "del gone") == ["the Python variable `_data`"]
     assert fresh_session.namespace["_k"] == 2 and "gone" not in fresh_session.namespace

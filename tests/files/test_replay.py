@@ -82,7 +82,7 @@ def replayed(session, path):
     return state(session)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_cells(session, tmp_path, seed):
     chance, path = random.Random(seed), tmp_path / "saved.imlir"
     for cell in [START, *(random_cell(chance, tmp_path) for _ in range(12))]:

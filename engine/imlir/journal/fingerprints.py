@@ -11,6 +11,7 @@ import functools
 import hashlib
 import pickle
 import sys
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType
 
@@ -25,7 +26,17 @@ _BYTES_PER_OBJECT = 1 << 10
 _LARGEST_ARRAY = 1 << 20
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), range, np.generic)
 # Python fills these in by itself, later or by the line number.
-_INCIDENTAL = frozenset({"__annotations__", "__slotnames__", "__firstlineno__", "__dict__", "__weakref__"})
+_INCIDENTAL = frozenset(
+    {
+        "__annotations__",
+        "__slotnames__",
+        "__firstlineno__",
+        "__dict__",
+        "__weakref__",
+        "_value2member_map_",
+        "_inverted_",
+    }
+)
 # How these are compiled depends on what else is in the cell.
 _INCIDENTAL_OPS = frozenset({"NOP", "PUSH_NULL", "EXTENDED_ARG"})
 
@@ -88,6 +99,8 @@ class _Reader:
             # Past the limit only evenly spaced elements are read.
             sample = value.flat[:: value.nbytes // _LARGEST_ARRAY + 1]
             yield from (value.shape, str(value.dtype), self._digest(sample.tobytes()))
+        elif isinstance(value, weakref.WeakKeyDictionary):
+            return  # A cache, as in `functools.singledispatch`.
         elif isinstance(value, dict):
             yield from value.items()
         elif isinstance(value, list | tuple):

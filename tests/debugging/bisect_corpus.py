@@ -26,6 +26,8 @@ def judge(session, path, entry):
         return "refused", error.diagnostic.message
     if verdict.culprit is not None:
         return "blamed", f"stage {verdict.culprit}, {trace.stages[verdict.culprit].name}: {verdict.reason}"
+    if verdict.excused:
+        return "undefined", next(iter(verdict.excused.values()))
     if verdict.skipped:
         return "partly-run", f"{len(verdict.skipped)} of {len(trace.stages)}: {next(iter(verdict.skipped.values()))}"
     return "agreed", f"{len(trace.stages)} stages"

@@ -209,6 +209,21 @@ def test_undefined_arguments_that_were_given_are_refused(session):
     assert "%r = arith.subi %a, %b" in str(e.value)
 
 
+def test_a_vector_of_half_bytes_in_memory_blames_no_pass(session):
+    body = """%c0 = arith.constant 0 : index
+    %m = memref.alloc() : memref<2xi4>
+    memref.store %a, %m[%c0] : memref<2xi4>
+    %r = vector.load %m[%c0] : memref<2xi4>, vector<1xi4>"""
+    trace = edited(
+        session,
+        function("%a: i4", body, "vector<1xi4>"),
+        "memref.store %a",
+        "%b = arith.addi %a, %a : i4\nmemref.store %b",
+    )
+    with pytest.warns(UserWarning, match=r"stage 1 differs where the input is undefined: `vector\.load` has elements"):
+        assert trace.bisect() is None
+
+
 BACKWARDS = """
 func.func @f(%t: tensor<4096xTYPE>) -> TYPE {
   %zero = arith.constant 0.0 : TYPE

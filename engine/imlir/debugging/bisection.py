@@ -33,6 +33,8 @@ class Verdict:
     """Those on which it differs."""
     skipped: dict[int, str] = field(default_factory=dict)
     """The stages that could not be run, each with why."""
+    excused: dict[int, str] = field(default_factory=dict)
+    """The stages that differ on arguments where the input is undefined, each with why it is."""
     last_good: int = 0
     """The last stage that was run, and agreed with the input."""
     makes_poison: bool = False
@@ -117,6 +119,7 @@ class _Search:
                 inherited = inherited or earlier
                 continue
             cases.remove(case)
+            self._verdict.excused[at] = fault.diagnostic.message
             if not cases:
                 raise Error(
                     f"no pass can be blamed, as the input is undefined here: {fault.diagnostic.message}",

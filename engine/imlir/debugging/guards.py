@@ -43,7 +43,10 @@ class Guarded(NamedTuple):
 
 
 def guarded(program: Program, limits_work: bool) -> Guarded:
-    """With `limits_work`, it also refuses loops and buffers that only an absurd argument would ask for."""
+    """With `limits_work`, it also refuses loops and buffers that only an absurd argument would ask for.
+
+    Without, it is to explain a difference, and also refuses ops that are unreliable whatever the arguments.
+    """
     module = perturbing.on_buffers(program)
     ops = workspace.operations(module)
     names = {op.name for op in ops}
@@ -51,7 +54,7 @@ def guarded(program: Program, limits_work: bool) -> Guarded:
         op.name == "memref.reinterpret_cast" and len(op.operands) > 1 for op in ops
     )
     is_exact = not any(map(perturbing.is_inexact, ops))
-    tables = [(_POISON, _where_used), (_UNDEFINED, _at_once), *([(_TOO_MUCH, _at_once)] * limits_work)]
+    tables = [(_POISON, _where_used), (_UNDEFINED, _at_once), (_TOO_MUCH if limits_work else _UNRELIABLE, _at_once)]
     rules = {
         name: [
             (rule, place) for table, place in tables for pattern, rule in table.items() if re.fullmatch(pattern, name)
@@ -210,6 +213,17 @@ def _transfer(site: _Site, op: Any) -> Conditions:
         yield holds, "is out of bounds"
 
 
+def _packing(site: _Site, op: Any) -> Conditions:
+    """LLVM packs the lanes of such a vector, or gives each a byte as the memref does, as its optimizer sees fit."""
+    buffer = next(value for value in op.operands if isinstance(value.type, ir.ShapedType) and not _is_vector(value))
+    if _width(buffer) < 8:
+        yield site.constant(0, "i1"), "has elements narrower than a byte, whose layout in memory is not fixed"
+
+
+def _is_vector(value: Any) -> bool:
+    return isinstance(value.type, ir.VectorType)
+
+
 def _ranges(op: Any) -> list[tuple[Any, ...]]:
     """The lower bound, upper bound and step of each of a loop's dimensions."""
     count = 1 if op.name == "scf.for" else len(op.regions[0].blocks[0].arguments)
@@ -269,6 +283,7 @@ _UNDEFINED: _Table = {
     r"vector\.transfer_(read|write)": _transfer,
     r"scf\.(for|parallel)": _steps,
 }
+_UNRELIABLE: _Table = {r"vector\.((masked)?(load|store)|transfer_(read|write))": _packing}
 _TOO_MUCH: _Table = {
     r"scf\.(for|parallel)": _iterations,
     r"scf\.condition": _turns,

@@ -20,6 +20,7 @@ _SHOWN_ELEMENTS = 8
 def gaps(verdict: Verdict) -> list[str]:
     """What the verdict does not cover."""
     notes = [f"stage {at} could not be run: {why}" for at, why in verdict.skipped.items()]
+    notes += [f"stage {at} differs where the input is undefined: {why}" for at, why in verdict.excused.items()]
     if verdict.suspects:
         notes.append(f"so the fault may be in any pass from stage {verdict.suspects[0]} to stage {verdict.culprit}")
     return notes

@@ -14,7 +14,7 @@ from traitlets.config import Config
 
 import imlir
 from benchmarks.measuring import seconds
-from imlir.hosting.shell import Host
+from imlir.ipython.shell import Host
 
 LIMIT = 0.030
 FUNCTION = """func.func @total(%t: tensor<?xf32>, %n: index) {

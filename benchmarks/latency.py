@@ -16,6 +16,7 @@ import pexpect
 
 import imlir
 from benchmarks.measuring import medians, peer_tool, report, seconds
+from imlir.shared.protocol.channel import Message
 
 _FUNCTION = """
 func.func @f() -> f32 {{
@@ -94,7 +95,7 @@ def _calling(session: imlir.Session) -> None:
     np.testing.assert_array_equal(add(array, array), 2 * array)
     ours, theirs = medians(
         lambda: seconds(lambda: add(array, array), 200),
-        lambda: seconds(lambda: worker.call("answering", int), 200),
+        lambda: seconds(lambda: worker.call("answering", Message("builtins", "int", ())), 200),
         rounds=21,
     )
     report("call a function on small arrays", ours, "a bare round trip", theirs, 3)

@@ -6,8 +6,8 @@ import statistics
 
 import imlir
 from benchmarks.measuring import seconds
-from imlir import bindings
-from imlir.bindings import ir, passmanager
+from imlir.shared import bindings
+from imlir.shared.bindings import ir, passmanager
 
 FUNCTIONS = 100
 OPS_EACH = 100

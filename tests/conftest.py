@@ -25,7 +25,7 @@ def session(shared_session):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in vars(shared_session._core.settings).items():
             patch.setattr(shared_session._core.settings, name, value)
-        patch.setattr(imlir.core.Core, "active", [shared_session._core])
+        patch.setattr(imlir.core.core.Core, "active", [shared_session._core])
         yield shared_session
     shared_session.execute(":reset")
     shared_session.namespace.clear()

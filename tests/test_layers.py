@@ -1,76 +1,125 @@
-"""Imports point one way."""
+"""The tree shows the design: who runs a file, which way imports point, and what crosses between the processes."""
 
 import ast
+import functools
+import graphlib
+import importlib
 import re
 from pathlib import Path
 
 import pytest
 
+from imlir.shared.protocol import requests
+from imlir.shared.protocol.channel import Request
+
 ROOT = Path(__file__).parents[1]
-ENGINE = ROOT / "engine" / "imlir"
-SOURCES = sorted(
-    path for folder in ("engine", "repl", "kernel", "highlighting") for path in ROOT.glob(f"{folder}/imlir*/**/*.py")
-)
-# A part of the engine imports only from the rows above its own.
+SOURCES = {
+    ".".join(path.relative_to(ROOT / folder).with_suffix("").parts).removesuffix(".__init__"): path
+    for folder in ("engine", "repl", "kernel", "highlighting")
+    for path in ROOT.glob(f"{folder}/imlir*/**/*.py")
+}
+# A package imports only from those before it. Nothing imports `worker`, and it imports only `shared`.
 LAYERS = [
-    "errors memory_files",
-    "bindings settings sources syntax",
-    "limits transcript typespec worker",
-    "arrays",
-    "building",
-    "lowering",
-    "running",
-    "core",
-    "debugging files from_jax",
-    "bundling views",
-    "trace values",
-    "extending",
-    "documentation library",
-    "commands",
-    "cells",
-    "interpreter",
-    "session",
-    "assistance journal samples",
-    "hosting",
-    "__init__",
-]
-DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}
+    "shared", "worker", "client", "store", "language", "passes", "execution", "views", "core", "importers",
+    "intrinsics", "trace", "commands", "session", "samples", "completion", "ipython",
+]  # fmt: skip
 USERS = {
     "torch_mlir|mlir": (),
-    "IPython|traitlets": ("engine/imlir/hosting", "repl", "kernel"),
-    "prompt_toolkit": ("repl",),
-    "ipykernel|zmq": ("kernel",),
-    "imlir_repl": ("repl",),
-    "imlir_kernel": ("kernel",),
-    "imlir": ("engine/imlir/", "repl", "kernel", "highlighting"),
+    "IPython|traitlets": ("imlir.ipython", "imlir_repl", "imlir_kernel"),
+    "prompt_toolkit": ("imlir_repl",),
+    "ipykernel|zmq": ("imlir_kernel",),
+    "imlir_repl": ("imlir_repl",),
+    "imlir_kernel": ("imlir_kernel",),
+    "imlir": ("imlir.", "imlir_repl", "imlir_kernel", "imlir_highlighting"),
+    r"imlir\.worker": ("imlir.worker",),
 }
 
 
-def imports(path):
-    """As dotted names, but for those that only a type checker sees."""
-    tree = ast.parse(path.read_text())
-    guards = [node for node in ast.walk(tree) if isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)]
-    for node in set(ast.walk(tree)).difference(*map(ast.walk, guards)):
+@functools.cache
+def tree(module):
+    return ast.parse(SOURCES[module].read_text())
+
+
+def imports(module):
+    """As dotted names, those inside functions and those for the type checker too."""
+    for node in ast.walk(tree(module)):
         if isinstance(node, ast.Import | ast.ImportFrom):
             yield from (".".join(filter(None, [getattr(node, "module", ""), alias.name])) for alias in node.names)
 
 
-def test_a_part_of_the_engine_imports_only_from_earlier_layers():
-    uses = {
-        (path.relative_to(ENGINE).parts[0].removesuffix(".py"), name.split(".")[1])
-        for path in ENGINE.rglob("*.py")
-        for name in imports(path)
-        if name.startswith("imlir.")
+def package(name):
+    return name.split(".")[1] if name.startswith("imlir.") else None
+
+
+def uses_between_packages():
+    return [
+        (module, name)
+        for module in SOURCES
+        for name in imports(module)
+        if package(name) in LAYERS and package(name) != package(module) and module != "imlir"
+    ]
+
+
+def test_the_top_of_the_package_is_its_table_of_contents():
+    assert set(map(package, SOURCES)) - {None} == {*LAYERS, "library", "typespec"}
+    assert all(f"`{name}`" in (ROOT / "docs/architecture.md").read_text() for name in LAYERS)
+
+
+def test_a_package_imports_only_from_earlier_ones():
+    uses = {(package(module), package(name)) for module, name in uses_between_packages() if package(module) in LAYERS}
+    assert len(uses) > len(LAYERS)
+    assert {(user, used) for user, used in uses if LAYERS.index(used) > LAYERS.index(user)} == set()
+    assert {used for user, used in uses if user == "worker"} == {"shared"}
+
+
+def test_no_modules_import_each_other():
+    graph = {
+        module: {name if name in SOURCES else name.rpartition(".")[0] for name in imports(module)} - {"imlir", module}
+        for module in SOURCES
     }
-    # The library is written as a user's module is, with the public names.
-    uses = {(user, used) for user, used in uses if user != used and (user != "library" or used in DEPTH)}
-    assert len(uses) > len(DEPTH)
-    assert {(user, used) for user, used in uses if DEPTH[used] >= DEPTH[user]} == set()
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) > len(SOURCES)
+
+
+def test_a_package_is_reached_only_through_what_its_init_lists():
+    def is_listed(name):
+        _, used, member, *rest = [*name.split("."), ""]
+        is_private = any(part.startswith("_") for part in rest)
+        return not is_private and member in ("", *importlib.import_module(f"imlir.{used}").__all__)
+
+    assert [(module, name) for module, name in uses_between_packages() if not is_listed(name)] == []
+
+
+def test_no_source_uses_a_private_member_of_another_modules_object():
+    found = []
+    for module in SOURCES:
+        nodes = list(ast.walk(tree(module)))
+        own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+        own |= {node.target.id for node in nodes if isinstance(node, ast.AnnAssign) and hasattr(node.target, "id")}
+        members = [node for node in nodes if isinstance(node, ast.Attribute) and re.match("_(?!_)", node.attr)]
+        own |= {node.attr for node in members if ast.unparse(node.value) in ("self", "super()")}
+        own |= {"_replace", "_asdict", "_exit", "_getframe"}
+        found += [f"{module}: {ast.unparse(node)}" for node in members if node.attr not in own]
+    assert found == []
 
 
 @pytest.mark.parametrize("packages", USERS)
 def test_a_package_is_imported_only_where_it_belongs(packages):
-    users = {
-        str(path.relative_to(ROOT)) for path in SOURCES for name in imports(path) if re.match(rf"({packages})\b", name)
-    }
-    assert {user for user in users if not user.startswith(USERS[packages])} == set()
+    users = {module for module in SOURCES for name in imports(module) if re.match(rf"({packages})\b", name)}
+    assert {user for user in users - {"imlir"} if not user.startswith(USERS[packages])} == set()
+
+
+def test_each_request_has_a_handler_of_its_signature():
+    def signature(module, name):
+        function = next(node for node in tree(module).body if getattr(node, "name", "") == name)
+        return ast.unparse(function.args), ast.unparse(function.returns)
+
+    listed = [each for each in vars(requests).values() if isinstance(each, Request) and each.module != "imlir.session"]
+    assert listed and all(request.module.startswith("imlir.worker.") for request in listed)
+    for request in listed:
+        assert signature(request.module, request.name) == signature(requests.__name__, request.name)
+
+
+def test_nothing_but_the_listed_requests_is_sent():
+    calls = [(module, node) for module in SOURCES for node in ast.walk(tree(module)) if isinstance(node, ast.Call)]
+    makers = {module for module, call in calls if ast.unparse(call.func) in ("Message", "answered_by")}
+    assert makers == {requests.__name__, Request.__module__}

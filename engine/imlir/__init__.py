@@ -4,27 +4,27 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from imlir.bindings import ir
-    from imlir.errors import Error, MissingResultType
-    from imlir.extending.intrinsics import intrinsic
-    from imlir.extending.named_ops import named_op
-    from imlir.running.timing import Timing
-    from imlir.session import Session, op
-    from imlir.trace import Stage, Trace
-    from imlir.typespec import Typespec
-    from imlir.values import Function, Value
+    from imlir.core.values import Function, Value
+    from imlir.execution.timing import Timing
+    from imlir.intrinsics.decorator import intrinsic
+    from imlir.intrinsics.named_ops import named_op
+    from imlir.session.session import Session, op
+    from imlir.shared.bindings import ir
+    from imlir.shared.errors import Error, MissingResultType
+    from imlir.shared.typespec import Typespec
+    from imlir.trace.stages import Stage, Trace
 
 # Loaded on first use, as the worker and the command line import this package long before they need most of it.
 _HOMES = {
-    "bindings": ["ir"],
-    "errors": ["Error", "MissingResultType"],
-    "extending.intrinsics": ["intrinsic"],
-    "extending.named_ops": ["named_op"],
-    "running.timing": ["Timing"],
-    "session": ["Session", "op"],
-    "trace": ["Stage", "Trace"],
-    "typespec": ["Typespec"],
-    "values": ["Function", "Value"],
+    "shared.bindings": ["ir"],
+    "shared.errors": ["Error", "MissingResultType"],
+    "shared.typespec": ["Typespec"],
+    "execution.timing": ["Timing"],
+    "core.values": ["Function", "Value"],
+    "intrinsics.decorator": ["intrinsic"],
+    "intrinsics.named_ops": ["named_op"],
+    "trace.stages": ["Stage", "Trace"],
+    "session.session": ["Session", "op"],
 }
 
 __all__ = [
@@ -59,6 +59,6 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: _typing.Any) -> None:
     """`%load_ext imlir` gives a plain IPython `%%mlir` cells."""
-    from imlir.hosting.extension import add_cell_magic
+    from imlir.ipython.extension import add_cell_magic
 
     add_cell_magic(shell)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from imlir import Error, Value, intrinsic, ir, named_op, op
-from imlir.extending.conversions import steps
+from imlir.intrinsics.conversions import steps
 
 __all__ = [
     "allocate",

@@ -11,9 +11,9 @@ from pygments.lexer import Lexer
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Error, Keyword, Name, Text, _TokenType
 
-from imlir.assistance import vocabulary
-from imlir.syntax.cell import Piece, scan
-from imlir.syntax.colours import Styled, colour_mlir
+from imlir.completion import vocabulary
+from imlir.language.cells.colours import Styled, colour_mlir
+from imlir.language.cells.scan import Piece, scan
 
 Located = tuple[int, _TokenType, str]
 Scanner = Callable[[str], list[Piece]]

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 from ipykernel.ipkernel import IPythonKernel
 
 from imlir import Session
-from imlir.hosting.screens import Notebook
-from imlir.hosting.shell import Host
+from imlir.ipython.screens import Notebook
+from imlir.ipython.shell import Host
 
 
 class ImlirKernel(IPythonKernel):

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 import imlir
-from imlir import Error, Session, files
+from imlir import Error, Session
+from imlir.core import files
 from imlir.views import contents
 
 
@@ -52,7 +53,7 @@ def _offer_ipython(session: Session) -> None:
         from IPython.core.interactiveshell import InteractiveShell
         from traitlets.config import Config
 
-        from imlir.hosting.shell import Host
+        from imlir.ipython.shell import Host
 
         config = Config({"HistoryManager": {"enabled": False}})
         shell = InteractiveShell.instance(user_ns=interpreter.namespace, config=config)

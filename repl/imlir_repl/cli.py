@@ -11,8 +11,9 @@ from importlib import metadata
 from pathlib import Path
 
 import imlir
-from imlir import Error, bindings
-from imlir.settings import BACKENDS
+from imlir import Error
+from imlir.shared import bindings
+from imlir.store.settings import BACKENDS
 
 _USAGE = """imlir                  the REPL; with piped input, run that as a script
        imlir FILE.imlir       run a script of MLIR and Python

@@ -10,9 +10,9 @@ from prompt_toolkit.application import run_in_terminal
 from prompt_toolkit.filters import Condition, has_completions, has_focus
 from prompt_toolkit.lexers import PygmentsLexer
 
-from imlir import Session, assistance
-from imlir.hosting.screens import Terminal
-from imlir.hosting.shell import Host
+from imlir import Session, completion
+from imlir.ipython.screens import Terminal
+from imlir.ipython.shell import Host
 from imlir_highlighting import ImlirLexer
 from imlir_repl import walker
 from imlir_repl.journals import Journal
@@ -54,11 +54,11 @@ def _bind_keys(host: Host) -> None:
     def closes_region() -> bool:
         document = buffer.document
         return document.current_line_before_cursor.isspace() and (
-            assistance.open_indent(host.assistant.scan(document.text_before_cursor)) is not None
+            completion.open_indent(host.assistant.scan(document.text_before_cursor)) is not None
         )
 
     def close_region(event: Any) -> None:
-        buffer.delete_before_cursor(min(assistance.INDENT, len(buffer.document.current_line_before_cursor)))
+        buffer.delete_before_cursor(min(completion.INDENT, len(buffer.document.current_line_before_cursor)))
         buffer.insert_text("}")
 
     def describe(event: Any) -> None:

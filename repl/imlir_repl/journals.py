@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from imlir import Error, Session
-from imlir.errors import counted, printable
-from imlir.journal import FORMAT, HEADER
-from imlir.journal.recording import Entry, Recorder
+from imlir.session.journal import FORMAT, HEADER
+from imlir.session.journal.recording import Entry, Recorder
+from imlir.shared.errors import counted, printable
 
 _KEPT = 20
 
@@ -33,7 +33,7 @@ class Journal:
         shell.events.register("post_run_cell", lambda result: self._write(self._recorder.changes()))
 
     def resume(self) -> None:
-        from imlir.journal.restoring import Past, restore
+        from imlir.session.journal.restoring import Past, restore
 
         past = next((past for past in map(Past.read, self._ended()) if not past.is_empty), None)
         if past is None:

@@ -21,7 +21,7 @@ from traitlets import Dict
 from traitlets.config import Config
 
 import imlir
-from imlir.errors import printable
+from imlir.shared.errors import printable
 
 _SETTINGS = {
     "confirm_exit": False,

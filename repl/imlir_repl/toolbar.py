@@ -8,7 +8,7 @@ from prompt_toolkit.application import get_app
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.formatted_text import ANSI, AnyFormattedText
 
-from imlir.assistance import Assistant
+from imlir.completion import Assistant
 from imlir.views.view import FAINT, View, wrapped
 
 _MOST_ROWS = 3

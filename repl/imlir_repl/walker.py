@@ -11,7 +11,8 @@ from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.layout import FormattedTextControl, HSplit, Layout, VSplit, Window
 
 from imlir.commands.walk import Walk
-from imlir.views import diffs, sources, traces, view
+from imlir.trace.views import diffs, sources, traces
+from imlir.views import view
 from imlir.views.view import ACCENT, FAINT, STRONG, View
 
 _KEYS = "↑↓ stage   ←→ diff, IR, origins   PgUp PgDn scroll   q leave"

@@ -10,7 +10,7 @@ import pyte
 import pytest
 from jupyter_client.manager import start_new_kernel
 
-from imlir.assistance import Assistant
+from imlir.completion import Assistant
 
 PATIENCE = 60
 

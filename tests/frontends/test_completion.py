@@ -4,8 +4,6 @@ import random
 
 import pytest
 
-from imlir.assistance import assistant as module
-
 DEFINITIONS = """
 %a = ${np.ones((2, 3), np.float32)}
 %i = arith.constant 1 : i32
@@ -22,8 +20,8 @@ OPEN = "func.func @f(%p: f32, %n: index) {\n  %q = arith.cmpf olt, %p, %p\n"
 
 @pytest.fixture
 def offered(session, assistant, monkeypatch):
-    monkeypatch.setattr(module, "_WAIT_TO_COMPLETE", 60)
-    monkeypatch.setattr(module, "_WAIT_TO_INSPECT", 60)
+    monkeypatch.setattr("imlir.completion.assistant._WAIT_TO_COMPLETE", 60)
+    monkeypatch.setattr("imlir.completion.assistant._WAIT_TO_INSPECT", 60)
     session.execute(DEFINITIONS)
     return lambda text: assistant.complete(text).choices
 

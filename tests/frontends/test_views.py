@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from imlir.commands import COMMANDS, looking
-from imlir.worker import progress
+from imlir.client import progress
+from imlir.commands import COMMANDS, show
 
 SQUARE = "func.func @square(%x: tensor<4xf32>) {\n  %y = arith.mulf %x, %x\n  return %y\n}\n"
 
@@ -90,7 +90,7 @@ def test_a_stepper_opens_at_the_current_stage_and_needs_no_script(markup):
 
 
 def test_a_stepper_leaves_out_the_stages_past_its_budget(markup, monkeypatch):
-    monkeypatch.setattr(looking, "_WALKED_OPS", 12)
+    monkeypatch.setattr(show, "_WALKED_OPS", 12)
     html = markup(f"{SQUARE}:lower @square to loops\n:walk")
     assert "`:step 3` shows this stage" in html
     assert "`:step 1` shows" not in html

@@ -2,7 +2,7 @@
 
 import pytest
 
-from imlir.syntax.cell import scan
+from imlir.language.cells.scan import scan
 
 
 def kinds(cell, variables=()):

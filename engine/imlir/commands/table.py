@@ -7,15 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from imlir.building.definitions import Slot
-from imlir.building.scope import Scope
 from imlir.commands.walk import Walk
-from imlir.errors import Error, Span, did_you_mean, pointing_at
-from imlir.syntax.tokens import STRING
+from imlir.language.scope import Scope
+from imlir.shared.errors import Error, Span, did_you_mean, pointing_at
+from imlir.shared.syntax.tokens import STRING
+from imlir.store.definitions import Slot
 from imlir.views.view import View
 
 if TYPE_CHECKING:
-    from imlir.session import Session
+    from imlir.session.session import Session
 
 SYMBOL = rf"@(?:[\w$.]+|{STRING})(?:::@(?:[\w$.]+|{STRING}))*"
 VALUE = r"%[\w$.-]+(?:#\d+)?"

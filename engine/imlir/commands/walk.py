@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from imlir.errors import Error, did_you_mean
-from imlir.trace import Stage, Trace
+from imlir.shared.errors import Error, did_you_mean
+from imlir.trace.stages import Stage, Trace
 
 _NUMBERED = re.compile(r"(?:b(\d{1,9})(?:\.|$))?(\d{0,9})")
 

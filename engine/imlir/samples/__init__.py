@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 import imlir_runner
-from imlir.errors import Error
-from imlir.session import Session
-from imlir.typespec import dtype_of, typespec_of
+from imlir.session.session import Session
+from imlir.shared.errors import Error
+from imlir.shared.typespec import dtype_of, typespec_of
 
 SOURCE = Path(__file__).with_name("gpu.mlir")
 NAMES: list[str] = re.findall(r"(?m)^func\.func @(\w+)", SOURCE.read_text(encoding="utf-8"))

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from pygments.token import Name, Number
 
-from imlir import arrays
-from imlir.arrays import Array, Pointer
-from imlir.building.definitions import Slot, Symbol
-from imlir.core import Core
-from imlir.errors import Error
-from imlir.running import abi, sparse
-from imlir.syntax.tokens import symbol_reference
+from imlir.core.core import Core
+from imlir.execution import sparse
+from imlir.shared import abi, arrays
+from imlir.shared.arrays import Array, Pointer
+from imlir.shared.errors import Error
+from imlir.shared.protocol.modules import Symbol
+from imlir.shared.syntax.tokens import symbol_reference
+from imlir.store.definitions import Slot
 from imlir.views import matrices
 from imlir.views.view import FAINT, MONOSPACE, View, code
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from imlir.arrays import Array
+from imlir.shared.arrays import Array
 from imlir.views.view import MONOSPACE
 
 _WHOLE_SIDE, _EDGE = 16, 4

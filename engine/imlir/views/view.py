@@ -13,8 +13,8 @@ from typing import Any, TextIO
 
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String, Text, _TokenType
 
-from imlir.errors import Diagnostic, printable
-from imlir.syntax.colours import Styled, colour_mlir
+from imlir.language.cells.colours import Styled, colour_mlir
+from imlir.shared.errors import Diagnostic, printable
 
 FAINT, STRONG, ERROR, ACCENT = Comment, Generic.Strong, Generic.Error, Generic.Subheading
 ADDED, REMOVED = Generic.Inserted, Generic.Deleted

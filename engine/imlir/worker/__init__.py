@@ -1,1 +1,1 @@
-"""The process in which everything that can crash or hang is done, and the memory shared with it."""
+"""All that runs in the worker process, and nothing else."""

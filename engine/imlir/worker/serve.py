@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
+import importlib
 import mmap
 import os
 import resource
@@ -12,14 +13,16 @@ import socket
 import sys
 import threading
 import traceback
-from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-from imlir import bindings
-from imlir.errors import Error
-from imlir.worker import channel, overflow, workspace
-from imlir.worker.arena import STATUS_BYTES
+from imlir.shared import bindings, stack_overflow
+from imlir.shared.arena import STATUS_BYTES
+from imlir.shared.errors import Error
+from imlir.shared.protocol import channel
+from imlir.shared.protocol.channel import Message
+from imlir.worker.ir import context
 
+T = TypeVar("T")
 libc = ctypes.CDLL(None)
 _connection: socket.socket
 _arena: mmap.mmap
@@ -30,10 +33,10 @@ class Refused(Exception):
     """The session could not answer a question. It knows why, and raises that once the call has ended."""
 
 
-def ask(name: str, *arguments: object) -> Any:
+def ask(question: Message[T]) -> T:
     """Call one of the services that the session passed with the running call."""
     with _one_question_at_a_time:
-        _send(("ask", (name, arguments)))
+        _send(("ask", question))
         kind, answer = _answer_calls()
     if kind == "refusal":
         raise Refused
@@ -57,10 +60,10 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _connection = socket.socket(fileno=connection)
     _arena = mmap.mmap(memory, 0)
-    overflow.watch(_arena)
+    stack_overflow.watch(_arena)
     line_buffered = 1
     libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, line_buffered, ctypes.c_size_t(0))
-    workspace.renew()
+    context.renew()
     bindings.without_op_classes()
     _answer_calls()
 
@@ -81,15 +84,16 @@ def _answer_calls() -> tuple[str, Any]:
             os._exit(0)
         if kind not in ("call", "ahead"):
             return kind, payload
-        outcome = _outcome(*payload)
+        outcome = _outcome(payload)
         if kind == "call":
             _send(outcome)
 
 
-def _outcome(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[str, Any]:
+def _outcome(request: Message[object]) -> tuple[str, Any]:
     try:
-        with workspace.entered():
-            return "return", function(*arguments)
+        handler = getattr(importlib.import_module(request.module), request.name)
+        with context.entered():
+            return "return", handler(*request.arguments)
     except (Error, Refused) as error:
         return "raise", error
     except MemoryError:

@@ -1,0 +1,77 @@
+"""Commands that find the pass that broke a program, and a small program that it breaks."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+
+from imlir.commands.step import GROUP, arrival, current_walk
+from imlir.commands.table import Request, command
+from imlir.commands.walk import Walk
+from imlir.shared.errors import Error, counted
+from imlir.trace.outcomes import Tolerance
+from imlir.trace.reduce import Progress
+from imlir.trace.stages import Trace
+from imlir.trace.views import verdicts
+from imlir.views import view
+from imlir.views.view import FAINT, View
+
+_SECONDS_BETWEEN_REPORTS = 1.0
+
+
+@command(GROUP, ":bisect [(ARGS)]", "run the stages, and name the first that differs; ARGS may end in rtol= and atol=")
+def _bisect(request: Request) -> View:
+    walk = current_walk(request)
+    arguments, limits = inputs = _inputs(request) or ((), {})
+    verdict = walk.trace._verdict(arguments, Tolerance(**limits))
+    walk.inputs = inputs
+    said = verdicts.of(verdict, walk.trace, is_made_up=not arguments)
+    return said if verdict.culprit is None else View.lines([said, arrival(walk, walk.trace.stages[verdict.culprit])])
+
+
+@command(GROUP, ":reduce [(ARGS)]", "shrink the input of the pass that fails or miscompiles")
+def _reduce(request: Request) -> View:
+    walk = current_walk(request)
+    arguments, limits = inputs = _inputs(request) or walk.inputs
+    small = walk.trace.reduce(*arguments, **limits, progress=_reporter(request))
+    walk.inputs = inputs
+    return _reduced(walk, small)
+
+
+def _reduced(walk: Walk, small: Trace) -> View:
+    old = walk.label(walk.trace)
+    walk.adopt(small)
+    start, failure = small.stages[0], small._failure
+    name, verb = (failure.step.name, "fails on") if failure and failure.step else (walk.stage.name, "miscompiles")
+    return View.lines(
+        [
+            View.of(f"`{name}` {verb} these {counted(start._record.ops.total(), 'op')}:"),
+            view.folded_code(start._shown, "`:stage 0 all` shows them"),
+            view.diagnostic(failure.error.diagnostic) if failure else arrival(walk, walk.stage),
+            View.of((FAINT, f"`:export FILE.mlir` writes a reproducer; `:step {old}` returns to the whole trace")),
+        ]
+    )
+
+
+def _inputs(request: Request) -> tuple[Sequence[object], Mapping[str, float]] | None:
+    text = request.match(r"(?:\((.*)\))?")[1]
+    if text is None:
+        return None
+    arguments, limits = request.evaluate(f"(lambda *arguments, **limits: (arguments, limits))({text}\n)")
+    if unknown := sorted(limits.keys() - {"rtol", "atol"}):
+        raise Error(f"`:{request.command.name}` has no option `{unknown[0]}`", help="its options are `rtol` and `atol`")
+    return arguments, limits
+
+
+def _reporter(request: Request) -> Progress:
+    """Shows the first line that it is given, and then one now and then."""
+    last = -math.inf
+
+    def report(progress: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _SECONDS_BETWEEN_REPORTS:
+            last = time.monotonic()
+            request.console.show(View.of((FAINT, progress)))
+
+    return report

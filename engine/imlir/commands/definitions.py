@@ -1,0 +1,104 @@
+"""Commands that change the session or its files."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from pathlib import Path
+
+from imlir.commands import doc
+from imlir.commands.table import SYMBOL, VALUE, Request, command
+from imlir.intrinsics.named_ops import NamedOp
+from imlir.shared.errors import Error, counted
+from imlir.shared.syntax.tokens import symbol_reference, unquoted
+from imlir.views import contents, view
+from imlir.views.view import FAINT, STRONG, View
+
+_LISTED = 20
+
+
+@command("Edit", ":undo", "remove the last unit's definitions")
+def _undo(request: Request) -> View:
+    request.match("")
+    history = request.session._core.store.history
+    last = history[-1] if history else None
+    request.session.undo()
+    assert last is not None
+    names = [
+        *(symbol_reference(symbol.name) for symbol in last.symbols),
+        *(f"%{name}" for name in dict.fromkeys(last.names)),
+    ]
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return View.of((FAINT, f"undid {', '.join(names[:_LISTED]) or 'the last unit'}{more}"))
+
+
+@command("Edit", ":reset", "remove all IR and buffers; Python variables stay")
+def _reset(request: Request) -> None:
+    request.match("")
+    request.session.reset()
+    request.console.walk = None
+
+
+def path_argument(request: Request) -> Path:
+    """The rest of the line, quoted or not, or a Python value after `$`."""
+    text = request.match(r"(.+?)")[1]
+    if python := re.fullmatch(r"\$(\w+)|\$\{(.*)\}", text):
+        return Path(request.evaluate(python[1] or python[2])).expanduser()
+    return Path(text[1:-1] if len(text) > 1 and text[0] == text[-1] in "\"'" else text).expanduser()
+
+
+@command("Edit", ":load FILE", "add the IR of an .mlir or .mlirbc file, or run an .imlir script", "<path>")
+def _load(request: Request) -> View | None:
+    path, store = path_argument(request), request.session._core.store
+    symbols, op_count = set(store.symbols.values()), len(store.ops)
+    request.session.load(path)
+    if path.suffix == ".imlir":
+        return None
+    new = [symbol for symbol in store.symbols.values() if symbol not in symbols]
+    rest = [counted(len(new) - _LISTED, "more symbol")] if len(new) > _LISTED else []
+    rest += [counted(len(store.ops) - op_count, "top-level op")] if len(store.ops) > op_count else []
+    remark = " and ".join(rest) if rest or new else "it defines nothing new"
+    return View.lines([*map(contents.signature, new[:_LISTED]), View.of((FAINT, remark)) if remark else View()])
+
+
+@command("Edit", ":save FILE", "write the IR (.mlir, .mlirbc) or the source (.imlir)", "<path>")
+def _save(request: Request) -> View:
+    path = path_argument(request)
+    request.session.save(path)
+    return View.of((FAINT, f"wrote {path}"))
+
+
+@command("Edit", ":func @name(%inputs) -> %results", "make a function of top-level ops", "<target>")
+def _func(request: Request) -> View:
+    values = rf"\s*(?:{VALUE}(?:\s*,\s*{VALUE})*)?\s*"
+    name, inputs, results = request.match(rf"({SYMBOL})\s*\(({values})\)(?:\s*->\s*(\({values}\)|{values}))?").groups()
+    slots = [
+        [
+            slot
+            for name in re.findall(VALUE, text or "")
+            for slot in request.scope.group(name[1:]) or [request.scope.require(name)]
+        ]
+        for text in (inputs, results)
+    ]
+    request.session._func(unquoted(name[1:]), slots[0], slots[1], request.span)
+    return contents.signature(request.session._core.builder.committer.find_symbol(name))
+
+
+@command("Edit", ":def NAME COMPREHENSION", "define an op, as in `:def matmul C(i, j) +=! A(i, k) * B(k, j)`")
+def _def(request: Request) -> View:
+    # `//` divides here, so only `#` starts a comment.
+    name, definition = request.match(r"([^\W\d]\w*)\s+([^\s(=][^#]*)(?:#.*)?").groups()
+    if keyword.iskeyword(name):
+        raise Error(f"`{name}` is a Python keyword, so it cannot be the name of an op")
+    request.session.namespace[name] = defined = NamedOp(name, definition, request.span)
+    return doc.heading(defined)
+
+
+@command("Edit", ":set [NAME VALUE]", "change a setting, or list them", "<setting>")
+def _set(request: Request) -> View | None:
+    name, value = request.match(r"(?:([\w-]+)(?:\s*=\s*|\s+)(\S+))?").groups()
+    if name:
+        request.session.set(name, value)
+        return None
+    rows = request.session._core.settings.rows()
+    return view.table([[View.of((STRONG, name)), value, View.of((FAINT, summary))] for name, value, summary in rows])

@@ -1,0 +1,143 @@
+"""Commands that move through a trace and look at its stages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from imlir.commands.table import VALUE, Request, command
+from imlir.commands.walk import Walk
+from imlir.shared.errors import Error
+from imlir.shared.protocol.modules import Origin, Place
+from imlir.shared.syntax import generic
+from imlir.trace import listing
+from imlir.trace.stages import Stage
+from imlir.trace.views import diffs, sources, traces
+from imlir.views import view
+from imlir.views.view import ADDED, FAINT, REMOVED, View
+
+GROUP = "Walk a trace"
+_STAGE = r"(?!(?:all|side)(?![\w.-]))[\w.-]+"
+_ALL = r"(?:\s*(?<!\S)(all))?"
+
+
+def current_walk(request: Request) -> Walk:
+    walk = request.console.walk
+    if walk is None:
+        raise Error("there is no trace", help="start one with `:lower` or `:pass`")
+    if not walk.is_current:
+        raise Error("the trace has ended, as what it started from has changed", help="start a new one, or `:undo`")
+    return walk
+
+
+@command(GROUP, ":trace", "list the stages and the branches")
+def _trace(request: Request) -> View:
+    request.match("")
+    walk = current_walk(request)
+    others = [
+        traces.branch(walk.label(other), other, walk.trace, walk.names)
+        for other in walk.branches
+        if other is not walk.trace
+    ]
+    title = View.of((FAINT, f"branch {walk.label(walk.trace)}")) if others else View()
+    return View.lines([title, traces.overview(walk.trace, 0, walk.stage, walk.names), *others])
+
+
+@command(GROUP, ":step [STAGE]", "go to the next stage, or to STAGE, and show what its pass changed", "last")
+def _step(request: Request) -> View:
+    reference = request.match(rf"({_STAGE})?")[1]
+    walk = current_walk(request)
+    if reference:
+        return arrival(walk, walk.find(reference))
+    following = walk.trace.stages[walk.unseen or walk.position + 1 :]
+    if following:
+        return arrival(walk, following[0])
+    failure = walk.trace._failure
+    said = View.of((FAINT, f"stage {walk.position} is the last" + ("; what came next failed" if failure else "")))
+    return View.lines([said, view.diagnostic(failure.error.diagnostic) if failure else View()])
+
+
+@command(GROUP, ":back [N]", "go back one stage, or N")
+def _back(request: Request) -> View:
+    count = int(request.match(r"(\d{0,9})")[1] or 1)
+    walk = current_walk(request)
+    return arrival(walk, walk.trace.stages[max(0, walk.position - count)])
+
+
+def arrival(walk: Walk, stage: Stage) -> View:
+    """Go to `stage`, and show how it came about."""
+    walk.go_to(stage)
+    if stage._parent is None:
+        body = view.folded_code(stage._shown, "`:stage all` shows them")
+    else:
+        body = view.folded(diffs.between(stage._parent, stage), "`:diff all` shows them")
+    return View.lines([traces.heading(walk.position, stage), body])
+
+
+@command(GROUP, ":stage [STAGE] [all]", "print the IR of the current stage, or of STAGE", "last all")
+def _stage(request: Request) -> View:
+    reference, whole = request.match(rf"({_STAGE})?{_ALL}").groups()
+    walk = current_walk(request)
+    stage = walk.find(reference) if reference else walk.stage
+    if whole:
+        return view.code(generic.without_outer_module(stage.text))
+    return view.folded_code(stage._shown, "add `all` to see them")
+
+
+@command(GROUP, ":name NAME", "name the current stage, for `:step` and `:diff`")
+def _name(request: Request) -> View:
+    name = request.match(r"(\S+)")[1]
+    walk = current_walk(request)
+    walk.name(name)
+    return View.of((FAINT, f"stage {walk.position} is now `{name}`"))
+
+
+@command(GROUP, ":diff [A [B]] [side] [all]", "compare two stages; B is the current one, A the one before", "side all")
+def _diff(request: Request) -> View:
+    first, second, words = request.match(rf"(?:({_STAGE})(?:\s+({_STAGE}))?)?((?:\s*\b(?:side|all)\b)*)").groups()
+    walk = current_walk(request)
+    new = walk.find(second) if second else walk.stage
+    old = walk.find(first) if first else new._parent or new
+    changes = diffs.between(old, new, side_by_side="side" in words)
+    if not changes.pieces:
+        return View.of((FAINT, f"stages {walk.spelled(old)} and {walk.spelled(new)} do not differ"))
+    title = View.of((REMOVED, f"--- {walk.spelled(old)} {old.name}\n"), (ADDED, f"+++ {walk.spelled(new)} {new.name}"))
+    return View.lines([title, changes if "all" in words else view.folded(changes, "add `all` to see them")])
+
+
+@command(
+    GROUP,
+    ":origin [LINE|%x] [all]",
+    "where each op of this stage came from, or what a source line has become",
+    "<target> all",
+)
+def _origin(request: Request) -> View:
+    value, source, line, whole = request.match(rf"(?:({VALUE})|(?:(.+):)?(\d{{1,9}}))?{_ALL}").groups()
+    walk = current_walk(request)
+    origins, quotes = walk.stage.origins(), request.session._core.sources
+    if value or line:
+        both = [*walk.trace.stages[0].origins(), *origins]
+        wanted = _defining(value, both) if value else _at_line(source, int(line), both)
+        shown = sources.descendants(origins, wanted, quotes)
+    else:
+        shown = sources.annotated(origins, quotes)
+    return shown if whole else view.folded(shown, "add `all` to see them")
+
+
+def _defining(value: str, origins: Sequence[Origin]) -> Sequence[Place]:
+    """The places of the first line that mentions it, which is the line that defines it."""
+    name = value.partition("#")[0]
+    for text, places in origins:
+        if places and name in listing.NAME.findall(text):
+            return places
+    raise Error(f"neither this stage nor the input has a `{value}`")
+
+
+def _at_line(source: str | None, line: int, origins: Sequence[Origin]) -> Sequence[Place]:
+    known = sorted({place for _, places in origins for place in places})
+    found = [(file, at) for file, at in known if at == line and source in (None, file, PurePath(file).name)]
+    if not found:
+        example = f"`:origin` lists the lines, such as `{sources.spelled(known[0])}`" if known else None
+        wanted = f"`{source}:{line}`" if source else f"a line {line}"
+        raise Error(f"no op of this trace comes from {wanted}", help=example)
+    return found

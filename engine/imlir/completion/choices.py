@@ -1,0 +1,67 @@
+"""What completion offers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from imlir.completion import vocabulary
+from imlir.intrinsics.decorator import Intrinsic
+from imlir.shared.protocol.modules import Symbol
+from imlir.shared.syntax.tokens import symbol_reference
+from imlir.store.definitions import Slot
+from imlir.store.store import Store
+
+
+@dataclass(frozen=True)
+class Completions:
+    fragment: str = ""
+    """The text before the cursor that each choice replaces."""
+    choices: dict[str, str] = field(default_factory=dict)
+    """The likeliest first, each with a remark, such as its type."""
+    python: str = ""
+    """Python that ends at the cursor, whose completions belong here too."""
+
+    @classmethod
+    def among(cls, known: Mapping[str, str], fragment: str, python: str = "") -> Completions:
+        return cls(fragment, {text: remark for text, remark in known.items() if text.startswith(fragment)}, python)
+
+
+def plain(words: Iterable[str], remark: str = "") -> dict[str, str]:
+    return dict.fromkeys(words, remark)
+
+
+def ops(store: Store, fragment: str) -> dict[str, str]:
+    """The dialects; or after a dot, the ops of one."""
+    dialect, has_dot, _ = fragment.partition(".")
+    if not has_dot:
+        return vocabulary.dialects() | plain((f"{name}." for name in store.dialects), "your own dialect")
+    own = re.findall(r'"irdl\.operation"\(\) <\{sym_name = "(.+?)"', store.dialects.get(dialect, ""))
+    return vocabulary.ops_of(dialect) or plain((f"{dialect}.{name}" for name in own), "your own op")
+
+
+def intrinsics(variables: Mapping[str, object]) -> dict[str, str]:
+    return {
+        name: value._summary() or value._signatures()[0]
+        for name, value in variables.items()
+        if isinstance(value, Intrinsic) and name[:1] != "_"
+    }
+
+
+def typed_values(names: Mapping[str, tuple[Slot, ...]]) -> dict[str, str]:
+    """The newest first. `%r:2` is offered as `%r#0` and `%r#1`."""
+    return {
+        f"%{name}#{at}" if len(slots) > 1 else f"%{name}": slot.type or ""
+        for name, slots in reversed(list(names.items()))
+        for at, slot in enumerate(slots)
+    }
+
+
+def typed_symbols(symbols: Mapping[str, Symbol], prefix: str = "") -> dict[str, str]:
+    found = {}
+    for name, symbol in symbols.items():
+        reference = prefix + symbol_reference(name)
+        found[reference] = symbol.type or symbol.op_name
+        found |= typed_symbols(symbol.members, f"{reference}::")
+    return found

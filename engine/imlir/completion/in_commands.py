@@ -1,0 +1,89 @@
+"""Completion of a command and its arguments."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import os
+import re
+from collections.abc import Mapping
+
+from imlir.commands import COMMANDS
+from imlir.completion.choices import Completions, intrinsics, ops, plain, typed_symbols, typed_values
+from imlir.core.core import Core
+from imlir.shared import catalog
+from imlir.shared.protocol import requests
+from imlir.store import settings
+
+_MOST_PATHS = 500
+_OPTIONS = re.compile(r"""(?<![\w-])-*(\w[\w-]*)(?:\{(?:[^{}]* )?|=["'](?:[^"']* )?|=)([\w-]+=)?([\w-]*)$""")
+
+
+def complete(core: Core, variables: Mapping[str, object], line: str) -> Completions:
+    """`line` starts with `:`, and ends at the cursor."""
+    name, has_arguments, arguments = line[1:].partition(" ")
+    if not has_arguments:
+        return Completions.among({f":{name}": row.summary for name, row in COMMANDS.items()}, line)
+    kinds = COMMANDS[name].completes if name in COMMANDS else ()
+    fragment = re.split(r"[^\w.%@:$#-]", arguments)[-1].lstrip("-")
+    path = re.fullmatch(r"""(?:\s*@[^\s(]+(?:\(.*\))?\s)?[\s"']*+([^@$][^$]*|)""", arguments)
+    if "<path>" in kinds and path and " on " not in path[1]:
+        return _paths(path[1])
+    if "<pass>" in kinds and (options := _pass_options(core, arguments)):
+        return options
+    is_python = "<pass>" not in kinds and (arguments.count("(") > arguments.count(")") or "$" in arguments)
+    if is_python and fragment[:1] != "%":
+        return Completions(python=re.split(r"\$\{?|\(", arguments, maxsplit=1)[-1])
+    known = _arguments(core, kinds, arguments.removesuffix(fragment).split(), fragment)
+    return Completions.among(known | (intrinsics(variables) if "<intrinsic>" in kinds else {}), fragment)
+
+
+def _arguments(core: Core, kinds: tuple[str, ...], before: list[str], fragment: str) -> dict[str, str]:
+    known: dict[str, str] = {}
+    if "<target>" in kinds and (not before or fragment[:1] in ("%", "@")):
+        known |= typed_symbols(core.store.symbols) | typed_values(core.store.names)
+    if "<setting>" in kinds:
+        summaries = {name: summary for name, _, summary in core.settings.rows()}
+        known |= plain(settings.choices().get(before[0], ())) if before else summaries
+    if "<op>" in kinds:
+        known |= ops(core.store, fragment)
+    if "<pass>" in kinds:
+        known |= plain(core.passes.functions, "in Python") | {
+            name: row.summary for name, row in catalog.bundled().items()
+        }
+    if "<command>" in kinds:
+        known |= {name: row.summary for name, row in COMMANDS.items()}
+    return known | plain(_words([kind for kind in kinds if not kind.startswith("<")], before))
+
+
+def _words(words: list[str], before: list[str]) -> list[str]:
+    """`to` and `on` are followed by one of the words that the command lists after them."""
+    for at, word in enumerate(words):
+        if word in ("to", "on"):
+            flags = [flag for flag in words[at + 1 :] if flag == "fast"]
+            after = [choice for choice in words[at + 1 :] if choice not in flags]
+            return after if before[-1:] == [word] else [w for w in words[: at + 1] + flags if w not in before]
+    return [word for word in words if word not in before]
+
+
+def _pass_options(core: Core, arguments: str) -> Completions | None:
+    """Inside `name{...`, or after `--name=`."""
+    found = _OPTIONS.search(arguments[-500:])
+    if found is None or found[1] not in catalog.bundled():
+        return None
+    name, option, fragment = found.groups()
+    printed = core.worker.call(f"looking up `{name}`", requests.options_of(name))
+    defaults = dict(re.findall(r"([\w-]+=)(\{.*?\}|[^\s}]*)", printed)) if printed.startswith(f"{name}{{") else {}
+    if not option:
+        return Completions.among({key: f"default: {value}" for key, value in defaults.items()}, fragment)
+    default = defaults.get(option, "")
+    return Completions.among(
+        plain(["true", "false"] if default in ("true", "false") else filter(None, [default])), fragment
+    )
+
+
+def _paths(typed: str) -> Completions:
+    found = sorted(itertools.islice(glob.iglob(glob.escape(os.path.expanduser(typed)) + "*"), _MOST_PATHS))
+    folder = os.path.dirname(typed)
+    paths = (os.path.join(folder, os.path.basename(path)) + "/" * os.path.isdir(path) for path in found)
+    return Completions(typed, plain(paths, "path"))

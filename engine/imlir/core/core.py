@@ -1,0 +1,169 @@
+"""The parts of a session, wired together. `Session` is the public face of this."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from imlir.client.process import Worker
+from imlir.execution import calls
+from imlir.execution.evaluation import Evaluator
+from imlir.execution.runner import Callee, Runner
+from imlir.language.builder import Builder
+from imlir.language.insertion import Handle
+from imlir.passes.manager import Passes
+from imlir.shared.errors import Error
+from imlir.shared.protocol.modules import Symbol
+from imlir.shared.syntax.names import SESSION_FUNCTION
+from imlir.shared.syntax.types import function_type
+from imlir.store import linking
+from imlir.store.definitions import Slot
+from imlir.store.settings import Settings
+from imlir.store.sources import Sources
+from imlir.store.store import Store, Unit
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The IR that a TARGET stands for."""
+
+    text: str
+    symbols: Sequence[Symbol]
+    entry: str | None = None
+    type: str | None = None
+    """The entry's."""
+
+
+class Core:
+    active: ClassVar[list[Core]] = []
+    """The sessions that are running a cell or are inside their `with`, innermost last."""
+    newest: ClassVar[Callable[[], Core | None]] = lambda: None
+
+    def __init__(self, wrap: Callable[[Core, Slot], Any]) -> None:
+        self.sources = Sources()
+        self.settings = Settings()
+        self.worker = Worker(self.sources.quoted)
+        self.passes = Passes(self.worker)
+        self.runner = Runner(self.worker, self.passes, self.settings)
+        self.wrap: Callable[[Slot], Any] = lambda slot: wrap(self, slot)
+        self.on_change: Callable[[bool], None] = lambda is_unit: None
+        """Told of each unit that is accepted, and of each call that may write to a buffer or a global."""
+        self._start_afresh()
+        self.worker.start()
+        Core.newest = weakref.ref(self)
+
+    def _start_afresh(self) -> None:
+        self.store = Store()
+        self.builder = Builder(self.store, self.worker, self.settings, self.wrap)
+        self.evaluator = Evaluator(self.store, self.runner)
+        self._callees: dict[str, Callee] = {}
+        self._callees_version = 0
+
+    @classmethod
+    def current(cls) -> Core:
+        core = cls.active[-1] if cls.active else cls.newest()
+        if core is None:
+            raise Error("there is no session to build in", help="create one with `imlir.Session()`")
+        return core
+
+    def reset(self) -> None:
+        self.require_idle("reset")
+        rules = self.builder.inference.user_rules
+        self._start_afresh()
+        self.builder.inference.user_rules = rules
+
+    def require_idle(self, verb: str) -> None:
+        if self.store.in_transaction:
+            raise Error(f"cannot {verb} while ops are being built")
+
+    @contextmanager
+    def building(self) -> Iterator[Unit]:
+        """One unit. Its effects are left for `finish`."""
+        Core.active.append(self)
+        try:
+            with self.quoting(), self.store.transaction() as unit:
+                yield unit
+        finally:
+            Core.active.pop()
+        if unit.reversals and not self.store.in_transaction:
+            self.on_change(True)
+
+    def finish(self) -> None:
+        """Run the effects of what has been built, unless that is part of a unit still open."""
+        if not self.store.in_transaction:
+            with self.quoting():
+                self.evaluator.run_effects()
+
+    @contextmanager
+    def quoting(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            error.diagnostic = error.diagnostic.map_spans(self.sources.quoted)
+            raise
+
+    def data(self, slot: Slot) -> Any:
+        with self.quoting():
+            return self.evaluator.data(slot)
+
+    def callee(self, reference: str) -> Callee:
+        if self._callees_version != self.store.symbols_version:
+            self._callees, self._callees_version = {}, self.store.symbols_version
+        if reference not in self._callees:
+            *modules, function = self.builder.committer.find_path(reference)
+            self._callees[reference] = calls.callee_of(modules[-1].members if modules else self.store.symbols, function)
+        return self._callees[reference]
+
+    def call(self, callee: Callee, arguments: Sequence[object], backend: str | None) -> list[Any]:
+        if any(isinstance(argument, Handle) for argument in arguments) or _has_globals(callee):
+            self.on_change(False)
+        with self.quoting():
+            self.evaluator.run_effects()
+            return calls.call(self.runner, callee, arguments, backend, self.evaluator.data)
+
+    def select(self, target: str | Slot | None, *, elide: bool = False, with_scripts: bool = True) -> Selection:
+        store = self.store
+        if isinstance(target, str) and target == f"@{SESSION_FUNCTION}":
+            symbols = linking.closure(store.symbols, linking.references_of(store.ops))
+            return self._selection(symbols, linking.session_function(store, elide=elide))
+        if isinstance(target, str) and target.startswith("@"):
+            *modules, symbol = self.builder.committer.find_path(target)
+            symbols = linking.closure(modules[-1].members if modules else store.symbols, [symbol.name])
+            is_function = symbol.op_name in ("func.func", "llvm.func")
+            return self._selection(symbols, "", symbol.name if is_function else None, symbol.type)
+        if target is None:
+            symbols = [s for s in store.symbols.values() if with_scripts or not _is_transform_script(s)]
+            return self._selection(symbols, linking.session_function(store, elide=elide))
+        results = self.named(target) if isinstance(target, str) else (target,)
+        if not all(slot.owner is store for slot in results):
+            raise Error(f"{results[0]} is not a value of this session")
+        inputs, ops = linking.dependencies(store, results)
+        text = linking.function(SESSION_FUNCTION, inputs, ops, results, elide=elide)
+        type_ = function_type((str(slot.type) for slot in inputs), (str(slot.type) for slot in results))
+        return self._selection(
+            linking.closure(store.symbols, linking.references_of(ops)), text, SESSION_FUNCTION, type_
+        )
+
+    def _selection(
+        self, symbols: Sequence[Symbol], text: str, entry: str | None = None, type_: str | None = None
+    ) -> Selection:
+        return Selection(
+            linking.module([*(symbol.text for symbol in symbols), text], self.store.module), symbols, entry, type_
+        )
+
+    def named(self, name: str) -> tuple[Slot, ...]:
+        """All the results that `%r` names, or the one that `%r#1` does."""
+        slot = self.builder.scope.require(name)
+        return (slot,) if "#" in name else self.store.names[name.removeprefix("%")]
+
+
+def _has_globals(callee: Callee) -> bool:
+    return any(symbol.op_name.endswith((".global", ".variable")) for symbol in callee.symbols.values())
+
+
+def _is_transform_script(symbol: Symbol) -> bool:
+    members = symbol.members.values()
+    return symbol.op_name.startswith("transform.") or (bool(members) and all(map(_is_transform_script, members)))

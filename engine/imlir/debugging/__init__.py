@@ -1,1 +1,0 @@
-"""What can be asked of a trace: what changed, where it came from, and which pass broke it."""

@@ -1,0 +1,3 @@
+"""Calls from Python, and when top-level ops run."""
+
+__all__ = ["calls", "evaluation", "runner", "sparse", "timing"]

@@ -1,0 +1,269 @@
+"""The session's side of a call: which program, where its data goes, and who serves it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imlir.client.process import Services, Worker
+from imlir.passes.manager import Passes
+from imlir.shared import abi, arrays, bindings
+from imlir.shared.arena import Block
+from imlir.shared.arrays import Buffer, Pointer, View
+from imlir.shared.errors import Crash, Error, Span, counted, did_you_mean, pointing_at
+from imlir.shared.protocol import requests
+from imlir.shared.protocol.channel import Request
+from imlir.shared.protocol.modules import Symbol
+from imlir.shared.protocol.programs import UNTUNED, Device, DeviceFault, Program
+from imlir.shared.syntax.generic import op_names
+from imlir.shared.syntax.types import element_of, shaped, signature
+from imlir.store import linking
+from imlir.store.settings import BACKENDS, Settings
+
+_REMEMBERED_ROUTES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Callee:
+    """A function with all that it refers to."""
+
+    source: str | bytes
+    entry: str
+    type: str
+    span: Span | None
+    symbols: Mapping[str, Symbol]
+    description: str
+    is_plain: bool = False
+    """It is compiled without tuning, whatever the setting `fast` says."""
+
+    @classmethod
+    def of(
+        cls, entry: str, type_: str, span: Span | None, symbols: Sequence[Symbol], text: str = "", description: str = ""
+    ) -> Callee:
+        """`text` defines the entry, unless it is one of `symbols`."""
+        source = linking.module([*(symbol.text for symbol in symbols), text], {})
+        return cls(
+            source, entry, type_, span, {symbol.name: symbol for symbol in symbols}, description or f"`@{entry}`"
+        )
+
+    @functools.cached_property
+    def digest(self) -> str:
+        data = self.source.encode() if isinstance(self.source, str) else self.source
+        return hashlib.blake2b(data + self.entry.encode(), digest_size=16).hexdigest()
+
+
+class CallRecord(NamedTuple):
+    served_by: str
+    """The back end's name, and any help that it took."""
+    compile_seconds: float
+    """What compiling the function took, in this call or an earlier one."""
+    kernel_seconds: float
+    """The compiled code alone: by the worker's clock, or by a GPU's events."""
+    transfer_seconds: float
+    """Copies to and from the device."""
+
+
+class _Route(NamedTuple):
+    """How a function was compiled for a back end."""
+
+    backend: str
+    """The one that serves, which may be another than was asked for."""
+    detour: str
+    """Why so, or why it is not tuned."""
+    fast: bool
+    dynamic_size: int
+    tuned_from: float
+
+
+@dataclass
+class Runner:
+    worker: Worker
+    passes: Passes
+    settings: Settings
+    externals: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    libraries: list[str] = field(default_factory=list)
+    last_call: CallRecord | None = None
+    globals: weakref.WeakKeyDictionary[Symbol, Block] = field(default_factory=weakref.WeakKeyDictionary)
+    _routes: dict[tuple[str, str], _Route] = field(default_factory=dict)
+
+    def run(
+        self, callee: Callee, arguments: Sequence[Any], backend: str | None = None, *, keep_buffers: bool = False
+    ) -> list[Any]:
+        """Arguments and results are arrays, `Buffer`s and `Pointer`s.
+
+        With `keep_buffers`, a memref result is a `Buffer` that aliases what it did in the call; otherwise a copy.
+        """
+        inputs, results = signature(callee.type)
+        options = (callee.is_plain, *vars(self.settings).values())
+        key = repr((callee.digest, *options, self.passes.version, *self.externals, self.libraries))
+        transfer = _Transfer(self, callee)
+        with pointing_at(callee.span):
+            abi.codecs_of([*inputs, *results])
+            route = self._route(callee, key, backend or self.settings.backend, arguments)
+            shared = [keep_buffers and text.startswith("memref<") for text in results]
+            sent = [transfer.outgoing(value) for value in arguments]
+            call = (key, route.backend, callee.description, sent, shared)
+            services = transfer.services() | {
+                requests.program: lambda: replace(
+                    self.program(callee), fast=route.fast, dynamic_size=route.dynamic_size
+                )
+            }
+            try:
+                received, (server, *seconds) = self.worker.call("running", requests.call(*call), services)
+            except DeviceFault:
+                self.worker.stop()
+                raise
+        self.last_call = CallRecord(server + route.detour, *seconds)
+        return [transfer.incoming(*item) for item in zip(received, results, shared, strict=True)]
+
+    def program(self, callee: Callee) -> Program:
+        declared = [s for s in callee.symbols.values() if s.name in self.externals and not s.has_body and s.type]
+        return Program(
+            callee.source,
+            callee.entry,
+            *signature(callee.type),
+            callee.span,
+            frozenset(
+                name for name, symbol in callee.symbols.items() if symbol.op_name.endswith((".global", ".variable"))
+            ),
+            tuple((symbol.name, str(symbol.type)) for symbol in declared),
+            tuple(self.libraries),
+            self.settings.checks,
+            self.settings.fast and not callee.is_plain and bindings.are_default(),
+            self.passes.extensions,
+        )
+
+    def devices(self) -> list[Device]:
+        return self.worker.call("looking for a GPU", requests.devices())
+
+    def services(self, callee: Callee) -> Services:
+        """What compiling `callee` may ask of the session."""
+        return _Transfer(self, callee).services()
+
+    def _route(self, callee: Callee, key: str, backend: str, arguments: Sequence[Any]) -> _Route:
+        """Compile if need be: for the first call, and for the first whose dynamic sizes are worth tuning."""
+        if backend not in BACKENDS:
+            raise Error(f"unknown back end `{backend}`", help=did_you_mean(backend, BACKENDS))
+        if (key, backend) not in self._routes:
+            if len(self._routes) > _REMEMBERED_ROUTES:
+                self._routes.clear()
+        elif (route := self._routes[key, backend]).tuned_from == math.inf:
+            return route
+        size = max(map(_largest_size, arguments, signature(callee.type)[0]), default=0)
+        if (key, backend) not in self._routes or size >= self._routes[key, backend].tuned_from:
+            self._routes[key, backend] = self._compile(callee, key, backend, size)
+        return self._routes[key, backend]
+
+    def _compile(self, callee: Callee, key: str, backend: str, size: int) -> _Route:
+        program = replace(self.program(callee), dynamic_size=size)
+
+        def prepare(where: str, detour: str, fast: bool = program.fast) -> _Route:
+            request = requests.prepare(key, where, replace(program, fast=fast))
+            tuned_from = self.worker.call(f"compiling {callee.description}", request, self.services(callee))
+            return _Route(where, detour, fast, size, tuned_from)
+
+        def on_cpu() -> _Route:
+            try:
+                return prepare("cpu", ", emulating a GPU" if _launches_kernels(callee) else "")
+            except Crash as crash:
+                if not program.fast:
+                    raise
+                # If tuning was not at fault, this crashes too. A crash's first note has LLVM's last words.
+                words = [crash.diagnostic.message, *(note.message for note in crash.diagnostic.notes[:-1])]
+                return prepare("cpu", UNTUNED + "; ".join(words).partition("\n")[0], fast=False)
+
+        try:
+            return on_cpu() if backend == "cpu" else prepare(backend, "")
+        except Error as refusal:
+            if backend != "cpu" or not _has_stablehlo(callee):
+                raise
+            try:
+                return prepare("xla", f", as MLIR's own lowering gave up: {refusal.diagnostic.message}")
+            except Error:
+                raise refusal from None
+
+
+def _largest_size(argument: Any, type_: str) -> int:
+    """An array that is small enough to travel in the message does not count."""
+    if type_ == "index":
+        return int(argument)
+    shape = argument.view.shape if isinstance(argument, Buffer) else np.shape(argument)
+    return max(shape) if math.prod(shape) * abi.WORD > arrays.INLINE_BYTES else 0
+
+
+def _launches_kernels(callee: Callee) -> bool:
+    return isinstance(callee.source, str) and any(name.startswith("gpu.launch") for name in op_names(callee.source))
+
+
+def _has_stablehlo(callee: Callee) -> bool:
+    return isinstance(callee.source, str) and any("hlo." in name for name in op_names(callee.source))
+
+
+class _Transfer:
+    """The memory of one call, which stays allocated while this object lives."""
+
+    def __init__(self, runner: Runner, callee: Callee) -> None:
+        self._runner = runner
+        self._callee = callee
+        self._blocks: list[Block] = []
+
+    def services(self) -> dict[Request[..., Any], Callable[..., Any]]:
+        return {
+            **self._runner.passes.services,
+            requests.allocate: self._allocate,
+            requests.global_buffer: self._global,
+            requests.external: self._external,
+        }
+
+    def outgoing(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.nbytes > arrays.INLINE_BYTES and value.dtype.kind != "O":
+            value = Buffer.holding(value, self._runner.worker.arena)
+        if isinstance(value, Buffer):
+            self._blocks.append(value.block)
+            return value.view
+        return value.address if isinstance(value, Pointer) else value
+
+    def incoming(self, value: Any, type_text: str, is_shared: bool) -> Any:
+        if isinstance(value, int):
+            return Pointer(value, self._runner.worker.generation)
+        if not isinstance(value, View):
+            return value
+        dtype = arrays.storage_dtype(element_of(type_text))
+        assert dtype is not None
+        below = [block for block in self._blocks if block.offset <= value.base]
+        buffer = Buffer(max(below, key=lambda block: block.offset), value, dtype if is_shared else dtype.base)
+        return buffer if is_shared else buffer.handed_over()
+
+    def _allocate(self, size: int) -> int:
+        self._blocks.append(self._runner.worker.arena.allocate(size))
+        return self._blocks[-1].offset
+
+    def _global(self, name: str, size: int) -> tuple[int, bool]:
+        symbol, known = self._callee.symbols[name], self._runner.globals
+        is_new = symbol not in known
+        if is_new:
+            known[symbol] = self._runner.worker.arena.allocate(size)
+        self._blocks.append(known[symbol])
+        return known[symbol].offset, is_new
+
+    def _external(self, name: str, arguments: list[Any]) -> tuple[list[Any], dict[int, Any]]:
+        inputs, results = signature(str(self._callee.symbols[name].type))
+        pairs = list(zip(arguments, inputs, strict=True))
+        returned = self._runner.externals[name](
+            *(a[()] if isinstance(a, np.ndarray) and not shaped(t) else a for a, t in pairs)
+        )
+        values = [returned] if len(results) == 1 else list(returned or ()) if results else []
+        if len(values) != len(results):
+            raise Error(f"`@{name}` must return {counted(len(results), 'value')}, but returned {len(values)}")
+        converted = [
+            int(value) if text.startswith("!llvm.ptr") else arrays.converted(value, text, f"the result of `@{name}`")
+            for value, text in zip(values, results, strict=True)
+        ]
+        return converted, {at: array for at, (array, text) in enumerate(pairs) if text.startswith("memref<")}

@@ -1,0 +1,77 @@
+"""Time calls of one function."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from imlir.execution import calls
+from imlir.execution.runner import Callee, CallRecord, Runner
+from imlir.language.insertion import Handle
+from imlir.shared.protocol import requests
+
+_SECONDS = 0.3
+_LEAST_RUNS = 3
+_MOST_RUNS = 1000
+
+
+@dataclass(frozen=True)
+class Timing:
+    """All times are in seconds."""
+
+    served_by: str
+    compiling: float
+    """What compiling took, now or earlier."""
+    kernel: float
+    """The median of `samples`."""
+    samples: tuple[float, ...]
+    """The compiled code alone, in each run after the first."""
+    transfers: float
+    """The median of the copies to and from a device."""
+    call: float
+    """The median of the whole call, with arrays in and out."""
+    flops: int | None
+    """The floating-point operations in one call, where they can be counted."""
+
+    @property
+    def gflops(self) -> float | None:
+        """Billions of them in a second of `kernel`."""
+        return self.flops and self.flops / self.kernel / 1e9
+
+
+def measure(
+    runner: Runner, callee: Callee, arguments: Sequence[object], backend: str | None, counted: Callee
+) -> Timing:
+    """On copies of the arguments and globals, with nothing printed. The operations are counted in `counted`."""
+    copies: list[Any] = [np.array(given) if isinstance(given, Handle | np.ndarray) else given for given in arguments]
+    callee = replace(callee, symbols={name: replace(symbol) for name, symbol in callee.symbols.items()})
+
+    def run() -> tuple[CallRecord, float]:
+        start = time.perf_counter()
+        with contextlib.redirect_stdout(io.StringIO()):
+            calls.call(runner, callee, copies, backend, lambda slot: None)
+        assert runner.last_call
+        return runner.last_call, time.perf_counter() - start
+
+    first, _ = run()
+    runs = [run() for _ in range(_LEAST_RUNS if first.kernel_seconds < 1 else 1)]
+    while len(runs) < _MOST_RUNS and sum(seconds for _, seconds in runs) < _SECONDS:
+        runs.append(run())
+    samples = tuple(record.kernel_seconds for record, _ in runs)
+    question = (runner.program(counted), [np.shape(given) for given in copies])
+    return Timing(
+        first.served_by,
+        first.compile_seconds,
+        statistics.median(samples),
+        samples,
+        statistics.median(record.transfer_seconds for record, _ in runs),
+        statistics.median(seconds for _, seconds in runs),
+        runner.worker.call("counting operations", requests.count_flops(*question), runner.passes.services),
+    )

@@ -1,1 +1,0 @@
-"""New IR without a C++ build: intrinsics, and linalg ops written as comprehensions."""

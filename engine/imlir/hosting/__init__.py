@@ -1,1 +1,0 @@
-"""A session inside IPython: all that the terminal, the kernel and `%%mlir` have in common."""

@@ -1,0 +1,3 @@
+"""Turn files and other tools' objects into IR. One module for each."""
+
+__all__ = ["jax"]

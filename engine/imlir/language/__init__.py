@@ -1,0 +1,17 @@
+"""From what the user typed to verified ops: short forms, insertions, type inference and error hints."""
+
+__all__ = [
+    "aliases",
+    "builder",
+    "call_sites",
+    "cells",
+    "generic_ops",
+    "hints",
+    "inference",
+    "insertion",
+    "limits",
+    "op_docs",
+    "scope",
+    "short_text",
+    "statements",
+]

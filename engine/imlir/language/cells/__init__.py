@@ -1,0 +1,1 @@
+"""Which lines of a cell are MLIR, and the Python that the cell becomes."""

@@ -1,0 +1,159 @@
+"""Complete one op's text with the types that were left out."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from imlir.language import short_forms
+from imlir.language.inference import Inference, OpQuery
+from imlir.language.probing import Probe, Prober
+from imlir.language.statements import Statement, result_tokens
+from imlir.shared.errors import Error, MissingResultType, counted
+from imlir.shared.syntax.generic import GenericOp
+from imlir.shared.syntax.tokens import Token, closer, outermost, spell, split_commas, text_at
+
+
+@dataclass(frozen=True)
+class Completion:
+    tokens: list[Token]
+    op: GenericOp | None = None
+    """Missing if the parser refused it. The text then goes on as it is, for the real parse to say why."""
+    is_inferred: bool = False
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What inference needs to know beyond the op itself."""
+
+    symbol_type: Callable[[str], str | None]
+    yields: tuple[tuple[str, ...], ...] = ()
+
+
+class Completer:
+    def __init__(self, prober: Prober, inference: Inference) -> None:
+        self._prober = prober
+        self._inference = inference
+
+    def split_given(self, tokens: Sequence[Token]) -> tuple[list[Token], tuple[str, ...] | None]:
+        """The op without its `:: types`, and those types."""
+        at = next(
+            (at for at, token in enumerate(tokens) if token.text == "::" and not _is_nested_symbol(tokens, at)), None
+        )
+        if at is None:
+            return list(tokens), None
+        end = at + short_forms.before_first_region(tokens[at:])
+        written = list(tokens[at + 1 : end])
+        if written and written[0].text == "(" and closer(written, 0) == len(written) - 1:
+            written = written[1:-1]
+        elif not written:
+            raise Error("expected the result types after `::`", tokens[at].span)
+        return [*tokens[:at], *tokens[end:]], tuple(self._type(item or [tokens[at]]) for item in split_commas(written))
+
+    def _type(self, tokens: Sequence[Token]) -> str:
+        try:
+            return self._prober.type(spell(tokens))
+        except Error as error:
+            raise Error(f"`{spell(tokens)}` is not a type: {error.diagnostic.message}", tokens[0].span) from None
+
+    def complete(
+        self, statement: Statement, tokens: list[Token], given: tuple[str, ...] | None, around: Surroundings
+    ) -> Completion:
+        """`tokens` are the statement's own, with values resolved and groups typed."""
+        as_written = self._prober.probe(tokens)
+        if as_written.op and _is_whole(as_written.op, statement, given):
+            return Completion(tokens, as_written.op, given is None and len(tokens) != len(statement.tokens))
+        if given is None and _has_trailing_types(tokens) and not as_written.op:
+            return Completion(tokens)
+        if given is None and statement.name.endswith(".constant") and not statement.is_generic:
+            if as_written.complaint.startswith("expected ':'"):
+                raise self._missing(statement)
+            return Completion(tokens)
+        closest, derived = tokens, as_written.op
+        for form, candidate, probe in self._candidates(statement, tokens, given):
+            if probe.op is None:
+                if closest is tokens and "expects different type" in probe.complaint:
+                    closest = candidate
+                continue
+            derived = derived or probe.op
+            results = given if given is not None else self._infer(statement, probe, around)
+            if probe.op.result_types != results:
+                candidate = short_forms.completed(tokens, form, results) or candidate
+                probe = self._prober.probe(candidate)
+            if probe.op and probe.op.result_types == results:
+                return Completion(candidate, probe.op, given is None)
+        if given is not None and derived:
+            actual = ", ".join(f"`{text}`" for text in derived.result_types) or "no result"
+            raise Error(f"`{statement.name}` gives {actual} here, not `{', '.join(given)}`", statement.span)
+        return Completion(closest, as_written.op if closest is tokens else None)
+
+    def _candidates(
+        self, statement: Statement, tokens: list[Token], given: tuple[str, ...] | None
+    ) -> Iterator[tuple[str, list[Token], Probe]]:
+        for form in short_forms.forms_of(statement.name, statement.is_generic):
+            tries: Iterator[Sequence[str]] = iter([given or ()])
+            if given is None and short_forms.needs_results(form):
+                count = statement.result_count or int("-> ({results})" not in form)
+                tries = ([text] * count for text in short_forms.placeholders(tokens)[: None if count else 1])
+            for results in itertools.islice(tries, 1 if statement.is_generic else None):
+                if candidate := short_forms.completed(tokens, form, results):
+                    probe = self._prober.probe(candidate)
+                    yield form, candidate, probe
+                    if probe.op:
+                        break
+
+    def _infer(self, statement: Statement, probe: Probe, around: Surroundings) -> tuple[str, ...]:
+        assert probe.op is not None
+        may_have_unnamed_results = statement.is_generic or "call" in probe.op.name or _lacks_tensor_results(probe.op)
+        if not (statement.results or probe.op.result_types or may_have_unnamed_results):
+            return ()
+        constants = tuple(slot.constant for slot in probe.operands)
+        query = OpQuery(
+            probe.op.name, probe.op.operand_types, probe.op.attributes, around.yields, constants, around.symbol_type
+        )
+        try:
+            return self._inference.result_types(query)
+        except MissingResultType as error:
+            raise error if error.diagnostic.span else self._missing(statement) from None
+
+    def _missing(self, statement: Statement) -> MissingResultType:
+        names = spell(result_tokens(statement.results)[:-1])
+        shown = [t._replace(text="{ ... }") if t.kind == "region" else t for t in statement.tokens]
+        line = spell([*result_tokens(statement.results), *shown])
+        types = ", ".join(["<type>"] * max(statement.result_count, 1))
+        what = "types" if statement.result_count > 1 else "type"
+        verb = "do" if statement.result_count > 1 else "does"
+        return MissingResultType(
+            f"the result {what} of `{statement.name}` {verb} not follow from its operands",
+            statement.span,
+            help=f"write `{line} :: {types}`" if len(line) < 200 else f"give the {what} of `{names}` after `::`",
+        )
+
+
+def check_result_count(statement: Statement, count: int) -> None:
+    if statement.results and statement.result_count != count:
+        named = counted(statement.result_count, "name is", "names are")
+        raise Error(f"`{statement.name}` has {counted(count, 'result')} here, but {named} given", statement.span)
+
+
+def _is_whole(op: GenericOp, statement: Statement, given: tuple[str, ...] | None) -> bool:
+    if given is not None:
+        return op.result_types == given
+    return len(op.result_types) >= statement.result_count and not _lacks_tensor_results(op)
+
+
+def _lacks_tensor_results(op: GenericOp) -> bool:
+    """Without its `-> type`, a linalg op on tensors parses, but has no result."""
+    is_on_tensors = op.name.startswith("linalg.") and "".join(op.operand_types[-1:]).startswith("tensor<")
+    return is_on_tensors and not op.result_types
+
+
+def _is_nested_symbol(tokens: Sequence[Token], at: int) -> bool:
+    return at + 1 < len(tokens) and tokens[at + 1].kind == "symbol"
+
+
+def _has_trailing_types(tokens: Sequence[Token]) -> bool:
+    """A `:` may also belong to an attribute, as in `dim = 0 : i64` or `sizes: [4]`."""
+    colons = (at for at in outermost(tokens) if tokens[at].text == ":" and text_at(tokens, at + 1) != "[")
+    return any(tokens[at - 1].kind != "number" or text_at(tokens, at - 2) != "=" for at in colons)

@@ -1,1 +1,0 @@
-"""Passes, pipelines, the planner that picks them, and the traces that they leave."""

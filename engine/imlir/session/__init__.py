@@ -1,0 +1,3 @@
+"""`Session`: the public API, running cells, saved scripts and the journal."""
+
+__all__ = ["journal", "session"]

@@ -1,0 +1,316 @@
+"""`Session`: the public API. Everything that a command does is a call here first."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from imlir.commands import doc
+from imlir.core import files
+from imlir.core.core import Core
+from imlir.core.values import Function, Value, one_or_tuple
+from imlir.execution import timing
+from imlir.execution.timing import Timing
+from imlir.importers import jax
+from imlir.language import generic_ops, short_text
+from imlir.language.call_sites import python_caller
+from imlir.language.inference import OpQuery
+from imlir.language.insertion import attribute_text, type_text
+from imlir.language.scope import check_usable
+from imlir.session.interpreter import Interpreter
+from imlir.shared import bindings
+from imlir.shared.errors import Error, Span, pointing_at
+from imlir.shared.protocol import requests
+from imlir.shared.protocol.passes import Rule
+from imlir.shared.protocol.programs import Device
+from imlir.shared.syntax.tokens import symbol_reference
+from imlir.store.definitions import Slot
+from imlir.trace import stages
+from imlir.trace.stages import Stage, Trace
+from imlir.trace.subject import Subject
+
+F = TypeVar("F", bound=Callable[..., Any])
+Target = str | Value | None
+"""`"@function"`, `"%value"` or a `Value` with all that it depends on, or `None` for everything."""
+
+
+class _Undefined(Error, KeyError):
+    pass
+
+
+class Session:
+    """IR, its values and a Python namespace, with a worker process that does whatever can crash."""
+
+    def __init__(self) -> None:
+        self._core = Core(Value)
+        self._interpreter = Interpreter(self)
+
+    def __enter__(self) -> Self:
+        Core.active.append(self._core)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        Core.active.remove(self._core)
+        self.close()
+
+    def close(self) -> None:
+        """End the worker. Contents that have been computed can still be read."""
+        self._core.worker.close()
+
+    # Defining
+
+    @property
+    def namespace(self) -> dict[str, Any]:
+        """The Python variables of this session's cells."""
+        return self._interpreter.namespace
+
+    def execute(self, cell: str) -> None:
+        """Run a mixed cell. It prints only what the cell's own code prints."""
+        self._interpreter.execute(cell)
+
+    def load(self, path: str | os.PathLike[str] | Any) -> None:
+        """Add a file of MLIR text or bytecode, as one unit and without running it; or run an `.imlir` script.
+
+        Given what `jax.jit(f).lower(x)` returns, it defines `@main`.
+        """
+        if not isinstance(path, str | os.PathLike):
+            text = jax.text_of(self._core, path)
+            with self._core.building():
+                files.load_ir(self._core, text, "<jax>")
+            return
+        path = Path(path).expanduser()
+        content = files.read(path)
+        with self._interpreter.entry(f":load {path}"):
+            if path.suffix == ".imlir" and isinstance(content, str):
+                self._interpreter.transcript.scripts.setdefault(path.resolve(), []).append(content)
+                self._interpreter.run(content, str(path))
+            else:
+                with self._core.building(), pointing_at(Span(str(path), 1) if isinstance(content, bytes) else None):
+                    files.load_ir(self._core, content, str(path))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the IR (`.mlir`, `.mlirbc`) or the source of the cells (`.imlir`)."""
+        path = Path(path).expanduser()
+        if path.suffix == ".mlirbc":
+            data = self._core.worker.call("writing bytecode", requests.to_bytecode(self._core.select(None).text))
+        elif path.suffix == ".mlir":
+            data = self.text().encode()
+        elif path.suffix == ".imlir":
+            data = self._interpreter.transcript.script(path, self._interpreter.running_line()).encode()
+        else:
+            raise Error(
+                f"cannot tell what to write to `{path}`", help="end its name with `.mlir`, `.mlirbc` or `.imlir`"
+            )
+        files.write(path, data)
+
+    def __getitem__(self, name: str) -> Any:
+        """The `Function` for `"@f"`; the `Value` for `"x"` or `"%x"`, or a tuple of them for `%r:2`."""
+        try:
+            if not isinstance(name, str):
+                raise Error(f"a name cannot be a Python `{type(name).__name__}`", help='write `"@f"` or `"%x"`')
+            if name.startswith("@"):
+                self._core.builder.committer.find_symbol(name)
+                return Function(self._core, name)
+            return one_or_tuple([self._core.wrap(slot) for slot in self._core.named(name)])
+        except Error as error:
+            raise _Undefined.of(error.diagnostic) from None
+
+    def __setitem__(self, name: str, data: object) -> None:
+        """The same as `%name = $data`."""
+        name, span = name.removeprefix("%"), python_caller()
+        if not re.fullmatch(r"\d+|[A-Za-z_$.-][\w$.-]*", name, re.ASCII):
+            raise Error(f"`%{name}` is not a name that a value can have")
+        with self._core.building():
+            slot = data._slot if isinstance(data, Value) else generic_ops.operand(self._core.builder, data, span, name)
+            check_usable(slot, None, span, self._core.store)
+            slot.name = slot.name or name
+            self._core.store.bind(name, (slot,))
+
+    def __contains__(self, name: str) -> bool:
+        try:
+            self[name]
+        except KeyError:
+            return False
+        return True
+
+    def values(self) -> dict[str, Value]:
+        """Each named value, by its name without `%`."""
+        return {
+            f"{name}#{at}" if len(slots) > 1 else name: self._core.wrap(slot)
+            for name, slots in self._core.store.names.items()
+            for at, slot in enumerate(slots)
+        }
+
+    def func(self, name: str, inputs: Iterable[str | Value], results: Iterable[str | Value]) -> Function:
+        """Make a function of the top-level ops that lead from `inputs` to `results`."""
+        return self._func(name.removeprefix("@"), self._slots(inputs), self._slots(results), python_caller())
+
+    def _func(self, name: str, inputs: Sequence[Slot], results: Sequence[Slot], span: Span) -> Function:
+        for slot in (*inputs, *results):
+            check_usable(slot, None, span, self._core.store)
+        with self._core.building():
+            self._core.builder.function(name, inputs, results, span)
+        return Function(self._core, symbol_reference(name))
+
+    def _slots(self, values: Iterable[str | Value]) -> list[Slot]:
+        return [slot for v in values for slot in ((v._slot,) if isinstance(v, Value) else self._core.named(v))]
+
+    def undo(self) -> None:
+        """Remove the last unit's definitions. Its stores, prints and Python effects remain."""
+        self._core.require_idle("undo")
+        if not self._core.store.history:
+            raise Error("there is nothing to undo")
+        self._core.store.undo()
+
+    def reset(self) -> None:
+        """Remove all IR and buffers. Python variables, settings, passes and rules stay."""
+        self._core.reset()
+
+    def set(self, name: str, value: object) -> None:
+        self._core.settings.change(name, value)
+
+    # The generic op API
+
+    def op(
+        self,
+        name: str,
+        operands: Sequence[object] = (),
+        attributes: Mapping[str, object] | None = None,
+        *,
+        result_types: Sequence[object] | None = None,
+        regions: Sequence[object] = (),
+        successors: Sequence[str] = (),
+        properties: Mapping[str, object] | None = None,
+    ) -> Any:
+        """Build one op. Returns a `Value`, a tuple of them, or `None`."""
+        return _build(
+            self._core, name, operands, {**(attributes or {}), **(properties or {})}, result_types, regions, successors
+        )
+
+    def infer(
+        self, name: str, operand_types: Sequence[object] = (), attributes: Mapping[str, object] | None = None
+    ) -> list[Any]:
+        """The result types that such an op would have. It builds nothing."""
+        builder = self._core.builder
+        types = tuple(builder.prober.type(type_text(type_)) for type_ in operand_types)
+        spelled = {key: attribute_text(value) for key, value in (attributes or {}).items()}
+        constants = tuple(type_._slot.constant if isinstance(type_, Value) else None for type_ in operand_types)
+        results = builder.inference.result_types(OpQuery(name, types, spelled, (), constants, builder.symbol_type))
+        return [bindings.ir.Type.parse(text, bindings.local_context()) for text in results]
+
+    # Looking
+
+    def text(self, target: Target = None, *, generic: bool = False, short: bool = False) -> str:
+        """The IR as standard MLIR. With `short`, it has literal indices, and lacks the types that follow."""
+        return self._text(target, generic, short, elide=False)
+
+    def _text(self, target: Target | Slot, generic: bool, short: bool, elide: bool) -> str:
+        source = self._core.select(target._slot if isinstance(target, Value) else target, elide=elide).text
+        text = self._core.worker.call("printing", requests.print_module(source, generic, elide))
+        return short_text.shortened(text, self._core.builder) if short else text
+
+    def doc(self, name: str) -> str:
+        """What is known of an op, a dialect, a pass or an intrinsic."""
+        return doc.of(self._core, name, self.namespace).plain
+
+    def devices(self) -> list[Device]:
+        """Each back end, with whether it can be used here, and why not."""
+        return self._core.runner.devices()
+
+    # Transforming
+
+    def apply(self, pipeline: str, target: Target = None) -> Trace:
+        """Run passes on a copy of the target."""
+        return stages.first_stage(Subject.of(self._core, target, with_scripts=True)).apply(pipeline)
+
+    def lower(self, target: Target = None, to: str = "llvm", *, fast: bool = False) -> Trace:
+        """Lower a copy of the target to `linalg`, `memref`, `loops`, `cf`, `llvm` or `nvvm`; with `fast`, tuned."""
+        return self.stage(target).lower(to, fast=fast)
+
+    def stage(self, target: Target = None) -> Stage:
+        """A copy of the target as the first stage of a trace: to transform, edit, draw or emit."""
+        return stages.first_stage(Subject.of(self._core, target, with_scripts=False))
+
+    def time(self, target: str | Stage, *arguments: object, backend: str | None = None) -> Timing:
+        """Time `"@f"`, or a stage of a trace. It runs on copies of its arguments and globals, and prints nothing."""
+        if isinstance(target, Stage):
+            subject, start = target._subject, target._lineage[0]._record
+            callee, counted = (subject.callee(record, *subject.entry(start)) for record in (target._record, start))
+        else:
+            callee = counted = self._core.callee(target)
+        with self._core.quoting():
+            return timing.measure(self._core.runner, callee, arguments, backend, counted)
+
+    # Extending
+
+    def define_pass(self, name: str) -> Callable[[F], F]:
+        """A decorator for a function that changes an `ir.Module` in place, or returns a new one. Pipelines may name it."""
+        return _registering(lambda function: self._core.passes.define_pass(name, function), name)
+
+    def define_pattern(self, name: str, op_name: str) -> Callable[[F], F]:
+        """A decorator for a function of an op and a rewriter. The patterns of one `name` are a pass together."""
+        return _registering(lambda function: self._core.passes.define_pattern(name, op_name, function), name)
+
+    def define_type_rule(self, op_name: str) -> Callable[[F], F]:
+        """A decorator for a function from an op to its result types, or to `None`. `op_name` may hold `*`."""
+        return _registering(
+            lambda function: self._core.builder.inference.user_rules.update({op_name: function}), op_name
+        )
+
+    def define_external(self, name: str) -> Callable[[F], F]:
+        """A decorator for the Python that implements a `func.func private` without a body."""
+        return _registering(
+            lambda function: self._core.runner.externals.update({name.removeprefix("@"): function}), name
+        )
+
+    def add_lowering_rule(
+        self, pipeline: str, *, removes: Iterable[str], why: str = "", after: Iterable[str] = (), level: str = "linalg"
+    ) -> None:
+        """Teach the planner that `pipeline` removes some ops (`*` is a wildcard) once the passes `after` have run."""
+        names, earlier = ((items,) if isinstance(items, str) else tuple(items) for items in (removes, after))
+        self._core.passes.add_rule(Rule(pipeline, names, level, why, earlier))
+
+    def link(self, library: str | os.PathLike[str]) -> None:
+        """Look in a shared library for the functions that have no body."""
+        path = Path(library).expanduser()
+        name = str(path.resolve()) if path.exists() else str(path)
+        self._core.worker.call(f"loading `{name}`", requests.load_library(name))
+        self._core.runner.libraries.append(name)
+
+
+def op(
+    name: str,
+    operands: Sequence[object] = (),
+    attributes: Mapping[str, object] | None = None,
+    *,
+    result_types: Sequence[object] | None = None,
+    regions: Sequence[object] = (),
+    successors: Sequence[str] = (),
+    properties: Mapping[str, object] | None = None,
+) -> Any:
+    """`Session.op`, in the running intrinsic or the current session."""
+    return _build(
+        Core.current(), name, operands, {**(attributes or {}), **(properties or {})}, result_types, regions, successors
+    )
+
+
+def _build(core: Core, name: str, *parts: Any) -> Any:
+    span = core.builder.call_sites[0] if core.builder.call_sites else python_caller()
+    with core.building(), pointing_at(span):
+        slots = generic_ops.build(core.builder, span, name, *parts)
+    core.finish()
+    return one_or_tuple([core.wrap(slot) for slot in slots])
+
+
+def _registering(register: Callable[[Any], None], name: object) -> Callable[[F], F]:
+    if not isinstance(name, str):
+        raise Error("this decorator takes a name", help='write it as in `@session.define_pass("my-pass")`')
+
+    def decorator(function: F) -> F:
+        register(function)
+        return function
+
+    return decorator

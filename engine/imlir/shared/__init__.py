@@ -1,0 +1,17 @@
+"""What both processes import: errors, the bindings, MLIR's syntax, arrays, and the protocol between them."""
+
+__all__ = [
+    "abi",
+    "arena",
+    "arrays",
+    "bindings",
+    "catalog",
+    "errors",
+    "ir_types",
+    "memory_files",
+    "protocol",
+    "queries",
+    "stack_overflow",
+    "syntax",
+    "typespec",
+]

@@ -1,0 +1,224 @@
+"""The session's data: Python values checked against MLIR types, and buffers in the arena."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import weakref
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imlir.shared.arena import Arena, Block
+from imlir.shared.errors import Error
+from imlir.shared.syntax.types import Shaped, bit_width, element_of, is_integer, shaped
+from imlir.shared.typespec import Typespec, dtype_of, nearest
+
+Array = np.ndarray[Any, Any]
+INLINE_BYTES = 1 << 14
+"""Smaller arrays travel in the message, larger ones through the arena."""
+_LARGEST_EXPONENT = 1023
+
+
+class View(NamedTuple):
+    """A memref descriptor for the arena. `base` is in bytes; `offset` and `strides` are in elements."""
+
+    base: int
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A raw address, which means something only to the worker that made it."""
+
+    address: int
+    generation: int
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    block: Block
+    view: View
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def holding(cls, array: Array, arena: Arena, layout: Shaped | None = None) -> Buffer:
+        """A copy of `array`, with the strides and offset that `layout` fixes."""
+        fixed = layout.strided() if layout and layout.shape is not None else None
+        strides = _strides(array.shape, fixed[0] if fixed else [None] * array.ndim)
+        offset = (fixed and fixed[1]) or 0
+        lowest, highest = extent(offset, array.shape, strides)
+        block = arena.allocate((highest - min(lowest, 0)) * array.itemsize)
+        buffer = cls(
+            block, View(block.offset - min(lowest, 0) * array.itemsize, offset, array.shape, strides), array.dtype
+        )
+        buffer.array[...] = array
+        return buffer
+
+    @property
+    def array(self) -> Array:
+        """The memory itself. It is valid only while this object lives."""
+        return strided_array(self.block.memory, self.view.base, self.view, self.dtype)
+
+    def handed_over(self) -> Array:
+        """The memory itself, which stays allocated for as long as the array or any view of it lives."""
+        array = self.array
+        weakref.finalize(array, id, self.block).atexit = False  # The finalizer is what holds the block.
+        return array
+
+
+def strided_array(memory: Any, base: int, view: View, dtype: np.dtype[Any]) -> Array:
+    if 0 in view.shape:
+        return np.empty(view.shape, dtype)
+    strides = [stride * dtype.itemsize for stride in view.strides]
+    return np.ndarray(view.shape, dtype, memory, base + view.offset * dtype.itemsize, strides)
+
+
+def extent(offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
+    """The first element that a descriptor reaches, and one past the last."""
+    if 0 in shape:
+        return 0, 0
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return offset + sum(min(reach, 0) for reach in reaches), offset + sum(max(reach, 0) for reach in reaches) + 1
+
+
+def _strides(shape: tuple[int, ...], fixed: Any) -> tuple[int, ...]:
+    """Dynamic strides step over all that is inside them."""
+    span = 1 + sum((size - 1) * abs(stride) for size, stride in zip(shape, fixed, strict=True) if stride and size)
+    strides = list(fixed)
+    for axis in reversed(range(len(shape))):
+        if strides[axis] is None:
+            strides[axis], span = span, span * max(shape[axis], 1)
+    return tuple(strides)
+
+
+def storage_dtype(element: str) -> np.dtype[Any] | None:
+    """Also for a memref of vectors, whose lanes become trailing dimensions."""
+    vector = shaped(element)
+    if vector is None or vector.kind != "vector":
+        return dtype_of(element)
+    lane, sizes = dtype_of(vector.element), [size or 0 for size in vector.sizes]
+    is_packed = lane is None or (vector.element != "index" and bit_width(vector.element) != 8 * lane.itemsize)
+    return None if is_packed or not sizes or sizes[-1].bit_count() != 1 else np.dtype((lane, tuple(sizes)))
+
+
+def normalized(array: Array, element: str) -> Array:
+    """Compiled code leaves the bits above a narrow integer undefined."""
+    if not is_integer(element) or (bits := bit_width(element)) == 8 * array.itemsize:
+        return array
+    raw = array.view(f"i{array.itemsize}")
+    if array.dtype.kind == "i":
+        spare = 8 * array.itemsize - bits
+        return np.asarray(raw << spare >> spare)
+    return np.asarray(raw & ((1 << bits) - 1)).view(array.dtype)
+
+
+def contents(data: Array | Buffer | Pointer, type_text: str) -> Array:
+    """What a value holds, which may still be the session's own memory."""
+    if isinstance(data, Pointer):
+        return np.array(data.address, np.uint64)
+    return normalized(data.array, element_of(type_text)) if isinstance(data, Buffer) else data
+
+
+def as_array(data: Any) -> Array:
+    if type(data) is np.ndarray:
+        return data
+    if hasattr(data, "toarray"):
+        return data.toarray()
+    if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
+        return np.from_dlpack(data)
+    try:
+        return np.asarray(data)
+    except ValueError:
+        raise Error("this is not an array: its rows differ in length") from None
+
+
+def converted(data: object, type_text: str, what: str, *, exactly: bool = False) -> Array:
+    """`data` as an array of a type, if that loses nothing. Python's numbers take the type that they land in."""
+    parts = shaped(type_text)
+    element = parts.element if parts else type_text
+    dtype = dtype_of(element)
+    if dtype is None:
+        raise Error(f"{what} has the type `{type_text}`, which cannot be made from a Python value")
+    array = as_array(data)
+    check_shape(array.shape, type_text, what, array)
+    if array.dtype == dtype:
+        return _in_range(array, element, what) if dtype.kind in "iu" and bit_width(element) % 8 else array
+    if isinstance(data, list | tuple | range) or (
+        isinstance(data, numbers.Number) and not isinstance(data, np.generic)
+    ):
+        # NumPy makes floats of all the numbers in a list that holds one float, or both a negative and a huge integer.
+        may_be_rounded = array.dtype.kind in "fc" and array.ndim and (np.abs(array) >= np.float64(2**53)).any()
+        return _from_python(np.array(data, object) if may_be_rounded else array, dtype, element, what, type_text)
+    is_signless_twin = element.startswith("i") and array.dtype.name == f"u{dtype.name}"
+    if is_signless_twin and array.dtype.isnative:
+        return array.view(dtype)
+    if isinstance(data, float | complex) or (isinstance(data, np.integer) and array.ndim == 0):
+        return _from_python(array, dtype, element, what, type_text)
+    if not exactly and array.dtype.kind in "biufcV" and np.can_cast(array.dtype, dtype, "safe"):
+        cast = array.astype(dtype)
+        if array.dtype.kind not in "iu" or dtype.kind in "iu" or np.array_equal(cast.real.astype(array.dtype), array):
+            return _in_range(cast, element, what) if dtype.kind in "iu" and bit_width(element) % 8 else cast
+    raise _mismatch(what, type_text, array, f"convert it with `.astype({_numpy_name(dtype)})`")
+
+
+def check_shape(shape: tuple[int, ...], type_text: str, what: str, given: Any) -> None:
+    parts = shaped(type_text)
+    wanted = parts.shape if parts else ()
+    if (
+        wanted is not None
+        and wanted != shape
+        and (len(wanted) != len(shape) or any(w not in (None, s) for w, s in zip(wanted, shape, strict=True)))
+    ):
+        raise _mismatch(what, type_text, given, None)
+
+
+def _from_python(array: Array, dtype: np.dtype[Any], element: str, what: str, type_text: str) -> Array:
+    items = array.ravel().tolist()
+    allowed = numbers.Complex if dtype.kind == "c" else numbers.Real
+    if not all(isinstance(item, allowed) for item in items):
+        raise _mismatch(what, type_text, array, None)
+    if not is_integer(element):
+        if any(isinstance(item, int) and item.bit_length() > _LARGEST_EXPONENT for item in items):
+            raise Error(f"{what} is too large for `{element}`")
+        if array.dtype.kind in "iuO":
+            rounded = [nearest(item, dtype) if isinstance(item, int) else item for item in items]
+            array = np.array(rounded, object).reshape(array.shape)
+        with np.errstate(over="ignore"):
+            cast = array.astype(complex if dtype.kind == "c" else float).astype(dtype)
+        if np.any(np.isinf(cast) & np.isfinite(array.astype(complex))):
+            raise Error(f"{what} is too large for `{element}`")
+        return cast
+    fraction = next((item for item in items if not (math.isfinite(item) and item == int(item))), None)
+    if fraction is not None:
+        raise Error(f"{what} must be `{type_text}`, but {fraction} is not a whole number")
+    whole = _in_range(np.array([int(item) for item in items], object), element, what)
+    bits = np.array([item & ((1 << 64) - 1) for item in whole], np.uint64).reshape(array.shape)
+    return normalized(np.asarray(bits.astype(f"u{dtype.itemsize}")).view(dtype), element)
+
+
+def _in_range(array: Array, element: str, what: str) -> Array:
+    """A signless integer takes both the signed and the unsigned range."""
+    bits = bit_width(element)
+    low = 0 if element.startswith("u") else -(1 << bits - 1)
+    high = (1 << bits - element.startswith("s")) - 1
+    for item in (array.min(), array.max()) if array.size else ():
+        if not low <= int(item) <= high:
+            raise Error(f"{what} holds {item}, which does not fit in `{element}`")
+    return array
+
+
+def _mismatch(what: str, type_text: str, given: Any, fix: str | None) -> Error:
+    try:
+        spec = Typespec(given.dtype, given.shape)
+        described = f"`{spec if given.shape else spec.dtype}` (NumPy's {given.dtype.name})"
+    except Error:
+        described = "not made of numbers"
+    return Error(f"{what} must be `{type_text}`, but is {described}", help=fix)
+
+
+def _numpy_name(dtype: np.dtype[Any]) -> str:
+    return f"np.{dtype.name}" if hasattr(np, dtype.name) else f"ml_dtypes.{dtype.name}"

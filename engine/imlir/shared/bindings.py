@@ -1,0 +1,203 @@
+"""The one module that imports the MLIR bindings, and knows how their builds differ.
+
+Nothing native is loaded until it is used.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import io
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from imlir.shared import memory_files
+from imlir.shared.errors import Error, Lack
+
+VARIABLE = "IMLIR_BINDINGS"
+_DEFAULT = "torch_mlir"
+
+
+def package() -> str:
+    return os.environ.get(VARIABLE) or _DEFAULT
+
+
+def are_default() -> bool:
+    return package() == _DEFAULT
+
+
+def lack(what: str) -> Lack:
+    return Lack(f"the MLIR bindings `{package()}` lack {what}", help="imlir's default bindings have it")
+
+
+def lack_behind(error: BaseException) -> Error | None:
+    """With other bindings, a missing method is their difference and no bug of ours."""
+    owner, name = type(getattr(error, "obj", None)), getattr(error, "name", "")
+    is_theirs = isinstance(error, AttributeError) and owner.__module__.startswith(f"{package()}.")
+    return lack(f"`{owner.__name__}.{name}`") if is_theirs and not are_default() else None
+
+
+class _OnFirstUse:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        module = load(self._name)
+        if not hasattr(module, attribute) and not are_default():
+            raise lack(f"`{self._name}.{attribute}`")
+        setattr(self, attribute, getattr(module, attribute))
+        return getattr(module, attribute)
+
+
+ir: Any = _OnFirstUse("ir")
+passmanager: Any = _OnFirstUse("passmanager")
+execution_engine: Any = _OnFirstUse("execution_engine")
+linalg: Any = _OnFirstUse("_mlir_libs._mlirDialectsLinalg")
+llvm: Any = _OnFirstUse("_mlir_libs._mlirDialectsLLVM")
+irdl: Any = _OnFirstUse("_mlir_libs._mlirDialectsIRDL")
+rewrite: Any = _OnFirstUse("rewrite")
+
+
+@functools.cache
+def load(name: str) -> Any:
+    if not _has(name):
+        raise lack(f"the module `{name}`")
+    module = importlib.import_module(f"{package()}.{name}")
+    if name == "ir" and not hasattr(module.Operation, "block"):
+        _update_ir(module)
+    if name.endswith("Linalg") and not hasattr(module, "get_indexing_maps"):
+        module.get_indexing_maps = _indexing_maps  # type: ignore[attr-defined]
+    return module
+
+
+def folder() -> Path:
+    """Found without importing anything."""
+    name = package()
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        spec = None
+    for location in (spec and spec.submodule_search_locations) or ():
+        if Path(location, "ir.py").exists():
+            return Path(location)
+    raise Error(f"there are no MLIR bindings named `{name}`", help="name the Python package that holds `ir.py`")
+
+
+def dialect_folder() -> Path:
+    """Where the generated op classes lie. They are read as text, for their documentation."""
+    return folder() / "dialects"
+
+
+def _has(module: str) -> bool:
+    return importlib.util.find_spec(f"{package()}.{module}") is not None
+
+
+@functools.cache
+def has_stablehlo() -> bool:
+    if not _has("_mlir_libs._stablehlo"):
+        return False
+    if _has("_mlir_libs._torchMlir"):
+        load("_mlir_libs._torchMlir")
+    load("_mlir_libs._stablehlo").register_stablehlo_passes()
+    return True
+
+
+def without_op_classes() -> None:
+    """Ops are then plain `OpView`s. A dialect's generated classes take up to 0.2 s to import when one is first seen."""
+    load("_mlir_libs._mlir").globals.dialect_search_modules = []
+
+
+def new_context(dialects: Iterable[str] = ()) -> Any:
+    """A context with all that the bindings have, and with `dialects`, each the text of an `irdl.dialect`."""
+    context = ir.Context()
+    if has_stablehlo():
+        load("_mlir_libs._stablehlo").register_dialect(context)
+    if are_default():
+        # CHLO has no registration function; it loads as a dependency of this pass.
+        module = ir.Module.parse("func.func @f() { return }", context)
+        loader = passmanager.PassManager.parse("builtin.module(func.func(convert-torch-to-stablehlo))", context)
+        loader.run(module.operation)
+    if definitions := "\n".join(dialects):
+        irdl.load_dialects(ir.Module.parse(definitions, context))
+    return context
+
+
+@functools.cache
+def local_context() -> Any:
+    """The context of the types that are handed to users. It never holds an op."""
+    context = new_context()
+    context.allow_unregistered_dialects = True
+    return context
+
+
+@functools.cache
+def prints_names() -> bool:
+    """Whether the printer can name values after their locations, which came with LLVM 21."""
+    return "use_name_loc_as_prefix" in ir.Operation.get_asm.__doc__
+
+
+def printed(operation: Any, *, with_names: bool = False, **options: Any) -> str:
+    """The text of verified IR. `options` are those of `Operation.print`."""
+    if with_names and prints_names():
+        options["use_name_loc_as_prefix"] = True
+    return _written(lambda file: operation.print(file=file, binary=True, assume_verified=True, **options)).decode(
+        errors="replace"
+    )
+
+
+def bytecode(operation: Any) -> bytes:
+    return _written(operation.write_bytecode)
+
+
+def _written(write: Callable[[Any], None]) -> bytes:
+    """A Python file is called once for each token, which takes three times as long as a path. Not all take a path."""
+    if not are_default():
+        write(buffer := io.BytesIO())
+        return buffer.getvalue()
+    with open(memory_files.create(), "rb", buffering=0) as file:
+        write(f"/proc/self/fd/{file.fileno()}")
+        return file.read()
+
+
+def _update_ir(old: Any) -> None:
+    """Give bindings as old as LLVM 19's the methods that imlir uses."""
+
+    def block_of(op: Any) -> Any:
+        op = op.operation
+        blocks = (block for region in op.parent.regions for block in region)
+        return next(block for block in blocks if any(member.operation is op for member in block))
+
+    def replace_all_uses_except(value: Any, new: Any, exception: Any) -> None:
+        for use in [use for use in value.uses if use.owner.operation is not exception.operation]:
+            use.owner.operands[use.operand_number] = new
+
+    def items(attributes: Any) -> list[tuple[str, Any]]:
+        return [(attributes[at].name, attributes[at].attr) for at in range(len(attributes))]
+
+    class ByValue(type):
+        """An operand is a plain `Value` there, and only its class method tells whether it is a result."""
+
+        def __instancecheck__(cls, value: Any, native: Any = old.OpResult) -> bool:
+            return isinstance(value, old.Value) and native.isinstance(value)
+
+        def __call__(cls, value: Any, native: Any = old.OpResult) -> Any:
+            return native(value)
+
+    for kind in (old.Operation, old.OpView):
+        kind.block = property(block_of)
+        # These cannot move an op's location. Only the ops that imlir adds are affected.
+        kind.location = property(kind.location.fget, lambda op, location: None)
+    old.Value.replace_all_uses_except = replace_all_uses_except
+    old.OpResult = ByValue("OpResult", (), {})
+    old.OpAttributeMap.items = items
+    old.OpAttributeMap.get = lambda attributes, name, default=None: dict(items(attributes)).get(name, default)
+
+
+def _indexing_maps(op: Any) -> Any:
+    """A named op remembers its maps once it has been verified."""
+    return op.attributes.get("indexing_maps") or op.attributes.get("linalg.memoized_indexing_maps")

@@ -1,0 +1,1 @@
+"""All that crosses between the session and the worker. `requests.py` is the list."""

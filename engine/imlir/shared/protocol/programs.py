@@ -1,0 +1,65 @@
+"""A function that is to run, as it crosses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from imlir.shared.errors import Error, Span
+from imlir.shared.protocol.passes import Extensions
+
+
+@dataclass(frozen=True)
+class Program:
+    source: str | bytes
+    entry: str
+    inputs: tuple[str, ...]
+    results: tuple[str, ...]
+    """The types as the user wrote them, which decide how values are passed however far `source` is lowered."""
+    span: Span | None
+    globals: frozenset[str]
+    """Those whose contents the session keeps between calls."""
+    externals: tuple[tuple[str, str], ...]
+    """The name and type of each function that the session implements in Python."""
+    libraries: tuple[str, ...]
+    checks: bool
+    fast: bool
+    extensions: Extensions
+    dynamic_size: int = 0
+    """The largest size among a call's arguments, by which the work of dynamic shapes is judged."""
+
+
+UNTUNED = ", on the plain path, as tuning failed: "
+
+
+class DeviceFault(Error):
+    """A GPU serves the process that made it fail no more, so the worker must be replaced."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """A back end, and what it would run on."""
+
+    backend: str
+    is_usable: bool
+    description: str
+    """What it is, or why it cannot be used."""
+    help: str = ""
+    """What to install."""
+
+
+Shapes = tuple[tuple[int, ...], ...]
+ON_HEAP = "imlir.on_heap"
+"""Marks an `llvm.alloca` whose memory must outlive its function."""
+
+XLA_ATTRIBUTE = "imlir.xla"
+
+
+class Guarded(NamedTuple):
+    bytecode: bytes | None
+    """`None` if the program needs no guard."""
+    is_complete: bool
+    """It has no access to memory that could go out of bounds unnoticed."""
+    is_exact: bool
+    """The bits of each float that it computes are specified, so no right pass changes them."""
+    may_not_end: bool

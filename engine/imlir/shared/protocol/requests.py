@@ -1,0 +1,229 @@
+"""Every request that crosses between the processes. Each names the module whose function of that name answers it."""
+# mypy: disable-error-code="empty-body"
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from imlir.shared.protocol.channel import answered_by
+
+if TYPE_CHECKING:
+    from imlir.shared.protocol.modules import Header, InferredTypes, Origin, Parsed, Probed, Text
+    from imlir.shared.protocol.passes import Extensions, StageRecord
+    from imlir.shared.protocol.programs import Device, Guarded, Program, Shapes
+    from imlir.shared.syntax.pipelines import Step
+    from imlir_runner.formats import Bundle
+
+
+# Text and definitions
+
+
+@answered_by("worker.ir.context")
+def use_dialects(definitions: tuple[str, ...]) -> None: ...
+
+
+@answered_by("worker.ir.parsing")
+def parse(source: Text | bytes, unregistered: bool, first: int | None = None) -> Parsed: ...
+
+
+@answered_by("worker.ir.parsing")
+def dialects_in(source: Text | bytes) -> dict[str, str]: ...
+
+
+@answered_by("worker.ir.parsing")
+def verify(text: str) -> None: ...
+
+
+@answered_by("worker.ir.parsing")
+def canonical_type(text: str) -> str: ...
+
+
+@answered_by("worker.ir.parsing")
+def canonical_attribute(text: str) -> str: ...
+
+
+@answered_by("worker.ir.inference")
+def probe(function: str) -> Probed: ...
+
+
+@answered_by("worker.ir.inference")
+def infer(
+    name: str, operand_types: Sequence[str], attributes: Mapping[str, str], constants: Sequence[str | None]
+) -> InferredTypes: ...
+
+
+@answered_by("worker.ir.printing")
+def print_module(source: str | bytes, generic: bool = False, elide: bool = False) -> str: ...
+
+
+@answered_by("worker.ir.printing")
+def to_bytecode(source: str | bytes) -> bytes: ...
+
+
+@answered_by("worker.ir.origins")
+def trace_lines(bytecode: bytes) -> list[Origin]: ...
+
+
+@answered_by("worker.ir.symbols")
+def functions(bytecode: bytes) -> dict[str, Header]: ...
+
+
+@answered_by("worker.ir.symbols")
+def parse_renamed(bytecode: bytes, names: Mapping[str, str]) -> Parsed: ...
+
+
+@answered_by("worker.ir.jax")
+def plain_stablehlo(generic: str, taken: Collection[str]) -> str: ...
+
+
+# Passes and stages
+
+
+@answered_by("worker.passes.stages")
+def begin(text: str) -> StageRecord: ...
+
+
+@answered_by("worker.passes.stages")
+def edit(before: StageRecord, text: str, source: str, unregistered: bool) -> StageRecord: ...
+
+
+@answered_by("worker.passes.stages")
+def apply(start: StageRecord, extensions: Extensions, steps: Sequence[Step]) -> None: ...
+
+
+@answered_by("worker.passes.stages")
+def lower(start: StageRecord, extensions: Extensions, level: str, fast: bool) -> None: ...
+
+
+@answered_by("worker.passes.stages")
+def without_scripts(bytecode: bytes) -> StageRecord: ...
+
+
+@answered_by("worker.passes.stages")
+def worth_trying(extensions: Extensions) -> list[str]: ...
+
+
+@answered_by("worker.passes.stages")
+def try_each(bytecode: bytes, names: Sequence[str], extensions: Extensions) -> None: ...
+
+
+@answered_by("worker.passes.kinds.mlir")
+def options_of(name: str) -> str: ...
+
+
+@answered_by("worker.passes.kinds.mlir")
+def placed(step: Step, source: bytes) -> str: ...
+
+
+@answered_by("worker.passes.kinds.transform")
+def printed_with(bytecode: bytes, libraries: Sequence[str]) -> str: ...
+
+
+@answered_by("worker.passes.shrink")
+def cut(bytecode: bytes, move: str, arguments: tuple[object, ...]) -> StageRecord | None: ...
+
+
+@answered_by("worker.passes.shrink")
+def places(bytecode: bytes, move: str) -> list[tuple[int, int]]: ...
+
+
+@answered_by("worker.passes.shrink")
+def body_length(bytecode: bytes, entry: str) -> int: ...
+
+
+@answered_by("worker.passes.instrument.guards")
+def guarded(program: Program, limits_work: bool) -> Guarded: ...
+
+
+@answered_by("worker.passes.instrument.perturb")
+def perturbed(program: Program, sign: int, rounds: bool) -> bytes | None: ...
+
+
+@answered_by("worker.passes.flops")
+def count_flops(program: Program, shapes: Sequence[tuple[int, ...]]) -> int | None: ...
+
+
+# Compiling and running
+
+
+@answered_by("worker.backends.cache")
+def warm_up() -> None: ...
+
+
+@answered_by("worker.backends.cache")
+def prepare(key: str, backend: str, program: Program | None = None) -> float: ...
+
+
+@answered_by("worker.backends.cache")
+def call(
+    key: str, backend: str, name: str, arguments: Sequence[Any], shared: Sequence[bool]
+) -> tuple[list[Any], tuple[str, float, float, float]]: ...
+
+
+@answered_by("worker.backends.devices")
+def devices() -> list[Device]: ...
+
+
+@answered_by("worker.backends.bundles")
+def compile_bundle(program: Program, backend: str, shapes: Shapes | None) -> Bundle: ...
+
+
+@answered_by("worker.backends.cpu")
+def load_library(name: str) -> None: ...
+
+
+@answered_by("worker.backends.llvm.emit")
+def try_compiling(program: Program) -> None: ...
+
+
+@answered_by("worker.backends.llvm.emit")
+def llvm_ir(program: Program) -> str: ...
+
+
+@answered_by("worker.backends.llvm.emit")
+def object_code(program: Program, has_one_entry: bool) -> bytes: ...
+
+
+@answered_by("worker.backends.gpu")
+def ptx_of(program: Program, keeps_all: bool) -> str: ...
+
+
+@answered_by("worker.backends.xla")
+def optimized_hlo(program: Program) -> str: ...
+
+
+# What the worker asks of the session, during one of the above
+
+
+@answered_by("session")
+def starting(step: Step | None) -> None: ...
+
+
+@answered_by("session")
+def stage(record: StageRecord) -> None: ...
+
+
+@answered_by("session")
+def tried(digest: bytes | None, ops: Counter[str]) -> None: ...
+
+
+@answered_by("session")
+def python_pass(step: Step, bytecode: bytes) -> bytes: ...
+
+
+@answered_by("session")
+def program() -> Program: ...
+
+
+@answered_by("session")
+def allocate(size: int) -> int: ...
+
+
+@answered_by("session")
+def global_buffer(name: str, size: int) -> tuple[int, bool]: ...
+
+
+@answered_by("session")
+def external(name: str, arguments: list[Any]) -> tuple[list[Any], dict[int, Any]]: ...

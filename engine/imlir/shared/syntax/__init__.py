@@ -1,0 +1,1 @@
+"""MLIR text without MLIR: tokens, types, the generic form, and pass pipelines."""

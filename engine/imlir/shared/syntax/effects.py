@@ -1,0 +1,51 @@
+"""Which ops may wait until they are read. The bindings cannot ask an op for its effects, so this errs towards no."""
+
+from __future__ import annotations
+
+import re
+
+from imlir.shared.syntax.generic import op_names
+from imlir.shared.syntax.tokens import without_strings
+
+_PURE_DIALECTS = frozenset(
+    [
+        "affine",
+        "arith",
+        "chlo",
+        "complex",
+        "index",
+        "linalg",
+        "math",
+        "scf",
+        "shape",
+        "sparse_tensor",
+        "stablehlo",
+        "tensor",
+        "tosa",
+        "ub",
+        "vector",
+    ]
+)
+_EFFECT_IN_NAME = re.compile(r"print|\.out$|\.new$|custom_call|feed|send|recv|rng$|variable")
+_MEMORY_TYPE = re.compile(r"memref<|!llvm\.ptr|!ptr\.ptr")
+_ONLY_READS = re.compile(
+    r"\.(\w*load|transfer_read|gather|dim|rank|\w*cast|\w*view|\w+_shape|transpose|extract_\w+|to_tensor|select)$"
+)
+
+
+def is_pure(generic_text: str) -> bool:
+    has_memory = _MEMORY_TYPE.search(generic_text) and _MEMORY_TYPE.search(without_strings(generic_text))
+    return not has_memory and all(map(_is_pure_op, op_names(generic_text)))
+
+
+def _is_pure_op(name: str) -> bool:
+    in_pure_dialect = name.partition(".")[0] in _PURE_DIALECTS or name == "bufferization.alloc_tensor"
+    return in_pure_dialect and not _EFFECT_IN_NAME.search(name)
+
+
+def is_memory(type_text: str) -> bool:
+    return _MEMORY_TYPE.match(type_text) is not None
+
+
+def may_write(op_name: str) -> bool:
+    return op_name.startswith("linalg.") or not _ONLY_READS.search(op_name)

@@ -1,0 +1,75 @@
+"""Read ops back from the generic form that MLIR prints, whose layout is the same for every op."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from imlir.shared.syntax import types
+from imlir.shared.syntax.tokens import STRING, closer, generated, outermost, spell, split_commas, text_at, unquoted
+
+_REFERENCE = re.compile(rf"{STRING}|::@(?:[\w$.]+|{STRING})|@([\w$.]+|{STRING})")
+_OP_NAME = re.compile(r'^ *(?:%[^"\n]* = )?"([^"\n]+)"\(', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class GenericOp:
+    name: str
+    operands: tuple[str, ...]
+    """Their `%names`."""
+    attributes: dict[str, str]
+    """Properties too."""
+    operand_types: tuple[str, ...]
+    result_types: tuple[str, ...]
+
+
+def read_op(text: str) -> GenericOp:
+    """The op that `text` holds, without its regions."""
+    lines = text.split("\n")
+    # Regions are on lines of their own, between a line that ends in `({` and one that starts with `})`.
+    outline = lines[0] if len(lines) == 1 else lines[0].removesuffix("({") + lines[-1].lstrip().removeprefix("})")
+    tokens = generated(outline, types.NOWHERE)
+    start = next(index for index, token in enumerate(tokens) if token.kind == "string")
+    operands_end = closer(tokens, start + 1)
+    attributes: dict[str, str] = {}
+    colon = operands_end
+    for colon in outermost(tokens, operands_end + 1):
+        if tokens[colon].text == ":":
+            break
+        if tokens[colon].text in ("<", "{"):
+            brace = colon + (tokens[colon].text == "<")
+            for entry in split_commas(tokens[brace + 1 : closer(tokens, brace)]):
+                attributes[unquoted(entry[0].text)] = spell(entry[2:]) or "unit"
+    end = next((i for i in outermost(tokens, colon) if tokens[i].text == "loc" and text_at(tokens, i + 1) == "("), None)
+    operands = tuple(token.text for token in tokens[start + 2 : operands_end] if token.kind == "value")
+    inputs, results = types.signature(spell(tokens[colon + 1 : end]))
+    return GenericOp(unquoted(tokens[start].text), operands, attributes, inputs, results)
+
+
+def children(text: str) -> Iterator[str]:
+    """The text of each op directly inside the op that `text` holds."""
+    start, end = text.find("\n"), text.rstrip().rfind("\n")
+    indent = len(text) - len(text.lstrip(" ")) + 2
+    op_or_label = re.compile(rf'\n {{{indent - 2}}}(?:  [%"]|\^)')
+    starts = [match.start() + 1 for match in op_or_label.finditer(text, start, end)]
+    for begin, following in zip(starts, [*starts[1:], end + 1], strict=False):
+        if text[begin + indent - 2] != "^":
+            yield text[begin : following - 1]
+
+
+def references(text: str) -> frozenset[str]:
+    """The outermost names of the symbols that `text` refers to."""
+    return frozenset(unquoted(name) for name in _REFERENCE.findall(text) if name) if "@" in text else frozenset()
+
+
+def op_names(text: str) -> list[str]:
+    """The names of all the ops in `text`, nested ones too."""
+    return _OP_NAME.findall(text)
+
+
+def without_outer_module(text: str) -> str:
+    """Unless it has a name or attributes, it tells nothing."""
+    bare = re.fullmatch(r"((?:[#!].*\n)*)module \{\n((?s:.*))\}\n*", text)
+    return bare[1] + textwrap.dedent(bare[2]) if bare else text

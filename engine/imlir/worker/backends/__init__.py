@@ -1,0 +1,1 @@
+"""Compile and call functions. Each back end is one module."""

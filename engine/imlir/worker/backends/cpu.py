@@ -1,0 +1,61 @@
+"""The back end `cpu`, which calls what MLIR's execution engine has compiled."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from imlir.shared.arrays import View
+from imlir.shared.errors import Error
+from imlir.shared.protocol import requests
+from imlir.shared.protocol.programs import UNTUNED, Program
+from imlir.worker import serve
+from imlir.worker.backends import marshal
+from imlir.worker.backends.interface import Compiled, Outcome
+from imlir.worker.backends.llvm import compiler
+from imlir.worker.backends.llvm.runtime import calls
+
+
+def compile_program(program: Program) -> Compiled:
+    return _Native(program)
+
+
+class _Native(Compiled):
+    def __init__(self, program: Program) -> None:
+        code = self._executable = compiler.compile_for_cpu(program)
+        self.tuned_from = math.inf if code.is_tuned else code.tuned_from
+        self.served_by = "cpu, tuned" if code.is_tuned else "cpu"
+        if code.offloaded:
+            self.served_by += f", with XLA for {', '.join(code.offloaded)}"
+        if code.tuning_failure:
+            self.served_by += UNTUNED + code.tuning_failure
+
+    def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:
+        code, frame = self._executable, self._executable.frame
+        for name, cells in code.globals.items():
+            offset, is_new = serve.ask(requests.global_buffer(name, cells.size))
+            ctypes.c_uint64.from_address(cells.slot).value = marshal.arena_address() + offset
+            if is_new:
+                ctypes.memmove(marshal.arena_address() + offset, cells.initial, cells.size)
+        with calls.Call(code.checks, code.callbacks, code.keeps_allocations) as running:
+            values = [
+                marshal.in_worker(value, codec.dtype) if isinstance(value, View) else value
+                for value, codec in zip(arguments, frame.inputs, strict=True)
+            ]
+            pointers, results = frame.pack_arguments(values, running.keep)
+            start = time.perf_counter()
+            for function in (*code.before, code.entry, *code.after):
+                running.run(function, pointers)
+            seconds = time.perf_counter() - start
+            returned = marshal.outgoing(frame.unpack_results(results), frame.results, shared, running.result_blocks)
+            return returned, seconds, 0.0
+
+
+def load_library(name: str) -> None:
+    try:
+        ctypes.CDLL(name)
+    except OSError as error:
+        raise Error(f"cannot load the library: {error}") from None

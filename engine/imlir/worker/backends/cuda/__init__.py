@@ -1,0 +1,1 @@
+"""For the back end `gpu`: PTX and launch plans."""

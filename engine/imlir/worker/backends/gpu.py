@@ -1,0 +1,174 @@
+"""The back end `gpu`. It makes a bundle in memory, and runs that with the runner of bundles."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from imlir.shared import abi, arrays, queries
+from imlir.shared.arrays import Array, View
+from imlir.shared.bindings import ir
+from imlir.shared.errors import Error
+from imlir.shared.protocol import requests
+from imlir.shared.protocol.programs import Program
+from imlir.shared.syntax.pipelines import Step
+from imlir.shared.syntax.tokens import symbol_reference
+from imlir.shared.syntax.types import element_of, shaped, signature
+from imlir.shared.typespec import dtype_of
+from imlir.worker import serve
+from imlir.worker.backends import cpu, devices, marshal, xla
+from imlir.worker.backends.cuda import launch_plans, ptx
+from imlir.worker.backends.interface import Compiled, Outcome
+from imlir.worker.ir import context, editing
+from imlir.worker.passes import planner
+from imlir.worker.passes.checks import Instrumenter
+from imlir.worker.passes.pipeline import PipelineRun
+from imlir_runner import formats, plans
+from imlir_runner.buffers import Buffer
+from imlir_runner.formats import Bundle, Port
+from imlir_runner.kernels import Kernels
+
+
+def compile_program(program: Program) -> Compiled:
+    devices.require_gpu()
+    return xla.OnXla(program, "gpu") if xla.is_stablehlo(program) else _OnGpu(program)
+
+
+def lowered(program: Program, keeps_all: bool) -> tuple[Any, Instrumenter]:
+    """The module at the level `nvvm`. Unless it `keeps_all`, only what the entry needs is left."""
+    run = PipelineRun(context.load(program.source), program.extensions)
+    for name, op in () if keeps_all else editing.top_level(run.module, "func.func").items():
+        op.attributes["sym_visibility"] = ir.StringAttr.get("public" if name == program.entry else "private")
+    run.apply(Step("symbol-dce"))
+    planner.lower(run, "linalg")
+    instrumenter = Instrumenter()
+    if program.checks:
+        instrumenter.guard_launches(run.module)
+        run.edited()
+    planner.lower(run, "nvvm")
+    return run.module, instrumenter
+
+
+def ptx_of(program: Program, keeps_all: bool) -> str:
+    module, _ = lowered(program, keeps_all)
+    if not ptx.kernel_names(module):
+        raise Error("there is no kernel to emit: this computes nothing on a GPU", program.span)
+    return ptx.of_module(module)
+
+
+def bundle_of(program: Program) -> Bundle:
+    inputs, results = ([port_of(text) for text in types] for types in (program.inputs, program.results))
+    module, instrumenter = lowered(program, keeps_all=False)
+    entry = editing.top_level(module, "func.func").get(program.entry)
+    if entry is None:
+        raise Error(f"`@{program.entry}` is not a `func.func`, and only one of those can launch kernels", program.span)
+    kernels = ptx.kernel_names(module)
+    reader = launch_plans.Reader(module, kernels, instrumenter.checks)
+    blocks = reader.blocks(entry)
+    files = {formats.PTX: ptx.of_module(module).encode()}
+    globals_ = {}
+    for at, (name, op) in enumerate(reader.globals.items()):
+        type_ = op.attributes["type"].value
+        files[f"globals/{at}"] = _first_contents(op, program).tobytes()
+        globals_[name] = {
+            "file": f"globals/{at}",
+            "constant": "constant" in op.attributes,
+            "width": launch_plans.width_of(type_.element_type),
+            "shape": type_.shape,
+        }
+    files[formats.PLAN] = json.dumps(
+        {"kernels": list(kernels.values()), "globals": globals_, "blocks": blocks}
+    ).encode()
+    return Bundle(program.entry, "gpu", inputs, results, files)
+
+
+def host_steps(bundle: Bundle) -> list[plans.Step]:
+    blocks = json.loads(bundle.files[formats.PLAN])["blocks"]
+    return [step for block in blocks for step in block["steps"] if step["op"] == "host"]
+
+
+def port_of(text: str) -> Port:
+    parts, dtype = shaped(text), dtype_of(element_of(text))
+    layout = parts.strided() if parts and parts.shape is not None and parts.kind != "vector" else None
+    if dtype is None or (parts and not layout):
+        raise Error(f"a value of the type `{text}` cannot pass between Python and a GPU's kernels")
+    if parts is None or layout is None:
+        return Port(text, "scalar", dtype.name, ())
+    return Port(text, parts.kind, dtype.name, parts.sizes, layout[0] if parts.layout else (), layout[1] or 0)
+
+
+def _for_cpu(program: Program, source: str, type_: str) -> Compiled:
+    inputs, results = signature(type_)
+    entry = launch_plans.HOST_ENTRY
+    return cpu.compile_program(
+        replace(program, source=source, entry=entry, inputs=inputs, results=results, globals=frozenset())
+    )
+
+
+def _first_contents(op: Any, program: Program) -> Array:
+    """The bindings cannot read every kind of constant, and the CPU can."""
+    type_, name = op.attributes["type"].value, symbol_reference(str(queries.symbol_name(op)))
+    reading = f"%global = memref.get_global {name} : {type_}\n return %global : {type_}"
+    source = f'{queries.generic_text(op)}\n func.func @"{launch_plans.HOST_ENTRY}"() -> {type_} {{ {reading} }}'
+    results, _, _ = _for_cpu(program, source, f"() -> {type_}")([], [False])
+    return marshal.as_arrays(results, abi.codecs_of([str(type_)]))[0]
+
+
+class _OnGpu(Compiled):
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._inputs = abi.codecs_of(program.inputs)
+        bundle = bundle_of(program)
+        steps = host_steps(bundle)
+        self._on_host = {step["source"]: _for_cpu(program, step["source"], step["type"]) for step in steps}
+        helped = ", ".join(dict.fromkeys(step["what"] for step in steps))
+        self.served_by = f"gpu, with the CPU for {helped}" if helped else "gpu"
+        with devices.reporting():
+            self._kernels = Kernels(bundle, self._serve_on_host)
+        self._first_contents = dict(self._kernels.variables)
+
+    def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:
+        for name, first in self._first_contents.items():
+            self._kernels.variables[name] = self._global(name, first)
+        with devices.reporting():
+            results, kernel_seconds, transfer_seconds = self._kernels(marshal.as_arrays(arguments, self._inputs))
+        pairs = zip(results, self._program.results, strict=True)
+        sent = [marshal.exported(arrays.normalized(array, element_of(text))) for array, text in pairs]
+        return sent, kernel_seconds, transfer_seconds
+
+    def _global(self, name: str, first: Array) -> Array:
+        """The session's own copy, which the other back ends use too."""
+        if name not in self._program.globals:
+            return first.copy()
+        offset, is_new = serve.ask(requests.global_buffer(name, first.size))
+        contents = marshal.in_worker(abi.contiguous(offset, first.shape), first.dtype).array
+        if is_new:
+            contents[...] = first
+        return contents
+
+    def _serve_on_host(self, step: plans.Step, operands: Sequence[Any]) -> list[Any]:
+        """Buffers are copied to the host for it, and back."""
+        device, (inputs, outputs) = devices.require_gpu(), signature(step["type"])
+        mirrors = {value: value.mirror(device) for value in operands if isinstance(value, Buffer)}
+        arguments = [
+            abi.Memory(View(mirrors[value][1], value.offset, value.shape, value.strides), codec.dtype)
+            if isinstance(value, Buffer)
+            else codec.unpack(plans.bytes_of(value, codec.size))
+            for value, codec in zip(operands, abi.codecs_of(inputs), strict=True)
+        ]
+        results, _, _ = self._on_host[step["source"]](arguments, [False] * len(outputs))
+        for buffer, (raw, _) in mirrors.items():
+            buffer.restore(device, raw)
+        values: list[Any] = []
+        codecs = abi.codecs_of(outputs)
+        for array, codec, text in zip(marshal.as_arrays(results, codecs), codecs, outputs, strict=True):
+            if isinstance(codec, abi.Ranked | abi.Unranked):
+                values.append(Buffer.new(device, array.itemsize, array.shape))
+                values[-1].write(device, array)
+            else:
+                values.append(
+                    plans.wrapped(int.from_bytes(codec.pack(array, []), "little"), launch_plans.bits_of(text))
+                )
+        return values

@@ -1,0 +1,1 @@
+"""For the back end `xla`: other dialects as StableHLO."""

@@ -1,0 +1,1 @@
+"""For the back end `cpu`: LLVM's JIT, and the runtime that its code calls."""

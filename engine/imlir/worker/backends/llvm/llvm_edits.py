@@ -1,0 +1,229 @@
+"""The changes that tie a lowered module to the session that runs it."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from imlir.shared import queries
+from imlir.shared.bindings import ir
+from imlir.shared.protocol.programs import ON_HEAP
+from imlir.shared.syntax.generic import references
+from imlir.shared.syntax.tokens import symbol_reference
+from imlir.shared.syntax.types import llvm_signature
+from imlir.worker import serve
+from imlir.worker.backends.llvm import runtime
+from imlir.worker.backends.llvm.runtime.callbacks import Callback
+from imlir.worker.ir import builder, editing
+from imlir.worker.passes.tuned import RESULT, SCRATCH, TASK
+
+DESCRIBE = "imlir.describe."
+_TRACKED = {"malloc": "imlir_alloc", "aligned_alloc": "imlir_aligned_alloc", "free": "imlir_free"}
+
+
+def rename_clashes(module: Any, entry: str) -> str:
+    """A user's `@tanh` must not capture the call that `math.tanh` becomes. Returns the entry's new name."""
+    functions = {**editing.top_level(module, "func.func"), **editing.top_level(module, "llvm.func")}
+    for name, op in functions.items():
+        is_known = name.isidentifier() and (hasattr(serve.libc, name) or hasattr(runtime.libm(), name))
+        if len(op.regions[0].blocks) and (is_known or name in runtime.symbols()):
+            editing.rename(module, op, f"{name}.user")
+            entry = f"{name}.user" if name == entry else entry
+    return entry
+
+
+def track_allocations(module: Any) -> None:
+    functions = editing.top_level(module, "llvm.func")
+    for name, tracked in _TRACKED.items():
+        if name in functions:
+            editing.rename(module, functions[name], tracked)
+            if name != "free":
+                functions[name].attributes["res_attrs"] = ir.Attribute.parse("[{llvm.noalias}]")
+
+
+def allocate_unzeroed(module: Any, results_may_be_shared: bool) -> None:
+    """After `track_allocations`: give the functions that `fast-allocate` has made their own allocators."""
+    functions = editing.top_level(module, "llvm.func")
+    for name, function in functions.items() if _TRACKED["malloc"] in functions else ():
+        if name.startswith((SCRATCH, RESULT)):
+            allocator = (
+                "imlir_result_alloc" if name.startswith(RESULT) and results_may_be_shared else "imlir_scratch_alloc"
+            )
+            editing.append_text(module, f"llvm.func @{allocator}(i64) -> (!llvm.ptr {{llvm.noalias}})")
+            ir.SymbolTable.replace_all_symbol_uses(_TRACKED["malloc"], allocator, function)
+
+
+def share_tasks(module: Any) -> None:
+    """Put a function in each task's place that has the pool of threads call it, on parts of its range."""
+    for name, task in editing.top_level(module, "llvm.func").items():
+        if name.startswith(TASK):
+            ir.SymbolTable.set_symbol_name(task, f"{name}.part")
+            inputs, _ = llvm_signature(str(task.attributes["function_type"])) or ([], [])
+            editing.append_text(module, _sharer(name, inputs[2:]))
+
+
+def _sharer(name: str, inputs: list[str]) -> str:
+    types, record = ", ".join(inputs), f"!llvm.struct<({', '.join(inputs)})>"
+    fields = range(len(inputs))
+    arguments = ", ".join(f"%arg{at}" for at in fields)
+    return "\n".join(
+        [
+            "llvm.func @imlir_share(!llvm.ptr, !llvm.ptr, i64)",
+            f"llvm.func @{name}.part(i64, i64, {types})",
+            f"llvm.func @{name}.unpack(%cell: !llvm.ptr, %start: i64, %stop: i64) {{",
+            f"%record = llvm.load %cell : !llvm.ptr -> {record}",
+            *(f"%arg{at} = llvm.extractvalue %record[{at}] : {record}" for at in fields),
+            f"llvm.call @{name}.part(%start, %stop, {arguments}) : (i64, i64, {types}) -> ()",
+            "llvm.return }",
+            f"llvm.func @{name}(%zero: i64, %steps: i64, {', '.join(f'%arg{at}: {inputs[at]}' for at in fields)}) {{",
+            f"%record0 = llvm.mlir.poison : {record}",
+            *(f"%record{at + 1} = llvm.insertvalue %arg{at}, %record{at}[{at}] : {record}" for at in fields),
+            "%one = llvm.mlir.constant(1 : i64) : i64",
+            f"%cell = llvm.alloca %one x {record} : (i64) -> !llvm.ptr",
+            f"llvm.store %record{len(inputs)}, %cell : {record}, !llvm.ptr",
+            f"%unpack = llvm.mlir.addressof @{name}.unpack : !llvm.ptr",
+            "llvm.call @imlir_share(%unpack, %cell, %steps) : (!llvm.ptr, !llvm.ptr, i64) -> ()",
+            "llvm.return }",
+        ]
+    )
+
+
+def move_to_heap(module: Any) -> None:
+    for op in queries.operations(module):
+        if op.name == "llvm.alloca" and ON_HEAP in op.attributes:
+            editing.append_text(module, "llvm.func @calloc(i64, i64) -> !llvm.ptr")
+            at = builder.Builder(op)
+            null = at.value("llvm.mlir.zero", [], "!llvm.ptr")
+            layout = {"elem_type": op.attributes["elem_type"], "rawConstantIndices": f"array<i32: {-(2**31)}>"}
+            end = at.value("llvm.getelementptr", [null, op.operands[0]], "!llvm.ptr", **layout)
+            size = at.value("llvm.ptrtoint", [end], "i64")
+            one = at.value("llvm.mlir.constant", [], "i64", value="1 : i64")
+            segments = {"operandSegmentSizes": "array<i32: 2, 0>", "op_bundle_sizes": "array<i32>"}
+            editing.replace(op, [at.value("llvm.call", [one, size], "!llvm.ptr", callee="@calloc", **segments)])
+
+
+def referenced(module: Any) -> frozenset[str]:
+    return references(queries.generic_text(module, large_elements_limit=0))
+
+
+def hide_all_but(module: Any, exported: Collection[str]) -> None:
+    """LLVM then drops what it has inlined, and the engine makes no wrapper for it."""
+    for name, op in editing.top_level(module, "llvm.func").items():
+        if len(op.regions[0].blocks):
+            # A huge `alloca` then faults at the end of the stack, and does not land in other memory.
+            others = op.attributes.get("passthrough") or ()
+            op.attributes["passthrough"] = ir.ArrayAttr.get(
+                [*others, ir.Attribute.parse('["probe-stack", "inline-asm"]')]
+            )
+            op.attributes["linkage"] = ir.Attribute.parse(
+                f"#llvm.linkage<{'external' if name in exported else 'internal'}>"
+            )
+
+
+def take_structors(module: Any) -> tuple[list[str], list[str]]:
+    """Each call is one run of a program, so the global constructors come before it and the destructors after it."""
+    found: dict[str, list[str]] = {"ctors": [], "dtors": []}
+    for op in [op.operation for op in module.body.operations]:
+        if (kind := op.name.removeprefix("llvm.mlir.global_")) in found:
+            pairs = sorted(
+                (p.value, f.value) for p, f in zip(op.attributes["priorities"], op.attributes[kind], strict=True)
+            )
+            found[kind] += [name for _, name in (pairs if kind == "ctors" else reversed(pairs))]
+            op.erase()
+    return found["ctors"], found["dtors"]
+
+
+@dataclass(frozen=True)
+class GlobalCells:
+    """Addresses in compiled code: where it looks for the global, and the global's first contents."""
+
+    slot: int
+    initial: int
+    size: int
+
+    @classmethod
+    def found(cls, engine: Any, name: str) -> GlobalCells:
+        cells = (ctypes.c_uint64 * 3)()
+        result = ctypes.c_void_p(ctypes.addressof(cells))
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.raw_lookup(DESCRIBE + name))(ctypes.addressof(result))
+        return cls(*cells)
+
+
+def share_globals(module: Any, names: Collection[str]) -> list[str]:
+    """Reach each mutable global through a pointer, which a call sets to the session's copy."""
+    globals_ = editing.top_level(module, "llvm.mlir.global")
+    shared = [name for name in names if name in globals_ and "constant" not in globals_[name].attributes]
+    for op in queries.operations(module) if shared else ():
+        if (
+            op.name == "llvm.mlir.addressof"
+            and (name := op.attributes["global_name"].value) in shared
+            and op.parent.name != "llvm.mlir.global"
+        ):
+            at = builder.Builder(op)
+            slot = at.value("llvm.mlir.addressof", [], "!llvm.ptr", global_name=symbol_reference(f"imlir.slot.{name}"))
+            editing.replace(op, [at.value("llvm.load", [slot], op.result.type)])
+    for name in shared:
+        type_, slot, own = (
+            globals_[name].attributes["global_type"],
+            symbol_reference(f"imlir.slot.{name}"),
+            symbol_reference(name),
+        )
+        space = int(globals_[name].attributes["addr_space"].value)
+        describe = f"""
+        llvm.mlir.global external {own}() {{addr_space = {space} : i32}} : {type_}
+        llvm.mlir.global internal {slot}(0 : i64) : i64
+        llvm.func {symbol_reference(DESCRIBE + name)}() -> !llvm.struct<(ptr, ptr<{space}>, ptr)> {{
+          %slot = llvm.mlir.addressof {slot} : !llvm.ptr
+          %initial = llvm.mlir.addressof {own} : !llvm.ptr<{space}>
+          %null = llvm.mlir.zero : !llvm.ptr
+          %size = llvm.getelementptr %null[1] : (!llvm.ptr) -> !llvm.ptr, {type_}
+          %0 = llvm.mlir.poison : !llvm.struct<(ptr, ptr<{space}>, ptr)>
+          %1 = llvm.insertvalue %slot, %0[0] : !llvm.struct<(ptr, ptr<{space}>, ptr)>
+          %2 = llvm.insertvalue %initial, %1[1] : !llvm.struct<(ptr, ptr<{space}>, ptr)>
+          %3 = llvm.insertvalue %size, %2[2] : !llvm.struct<(ptr, ptr<{space}>, ptr)>
+          llvm.return %3 : !llvm.struct<(ptr, ptr<{space}>, ptr)>
+        }}"""
+        editing.append_text(module, describe)
+    return shared
+
+
+def route_to_python(module: Any, functions: Mapping[str, tuple[str, Callable[..., Any]]]) -> list[Callback]:
+    """Give each declaration a body that hands its arguments, packed, to the runtime's `imlir_callback`."""
+    callbacks: list[Callback] = []
+    for name, op in editing.top_level(module, "llvm.func").items():
+        if name in functions:
+            lowered_type = op.attributes["function_type"]
+            op.erase()
+            editing.append_text(module, _trampoline(name, str(lowered_type), len(callbacks)))
+            callbacks.append(Callback(*functions[name]))
+    return callbacks
+
+
+def _trampoline(name: str, lowered_type: str, number: int) -> str:
+    inputs, results = llvm_signature(lowered_type) or ([], [])
+    result = results[0] if results else None
+    cells = [*inputs, result or "i8"]
+    lines = [
+        "llvm.func @imlir_callback(i64, !llvm.ptr)",
+        f"llvm.func {symbol_reference(name)}({', '.join(f'%arg{at}: {text}' for at, text in enumerate(inputs))})",
+        "{" if result is None else f"-> {result} {{",
+        "%one = llvm.mlir.constant(1 : i64) : i64",
+        f"%list = llvm.alloca %one x !llvm.array<{len(cells)} x ptr> : (i64) -> !llvm.ptr",
+    ]
+    for at, text in enumerate(cells):
+        lines += [
+            f"%cell{at} = llvm.alloca %one x {text} : (i64) -> !llvm.ptr",
+            f"%entry{at} = llvm.getelementptr %list[{at}] : (!llvm.ptr) -> !llvm.ptr, !llvm.ptr",
+            f"llvm.store %cell{at}, %entry{at} : !llvm.ptr, !llvm.ptr",
+            f"llvm.store %arg{at}, %cell{at} : {text}, !llvm.ptr" if at < len(inputs) else "",
+        ]
+    lines += [
+        f"%number = llvm.mlir.constant({number} : i64) : i64",
+        "llvm.call @imlir_callback(%number, %list) : (i64, !llvm.ptr) -> ()",
+        "llvm.return }"
+        if result is None
+        else f"%result = llvm.load %cell{len(inputs)} : !llvm.ptr -> {result} llvm.return %result : {result} }}",
+    ]
+    return "\n".join(lines)

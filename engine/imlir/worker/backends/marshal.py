@@ -1,0 +1,87 @@
+"""Arguments out of the arena, and results into it."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from imlir.shared import abi, arrays
+from imlir.shared.abi import Memory
+from imlir.shared.arrays import Array, View
+from imlir.shared.protocol import requests
+from imlir.worker import serve
+
+
+@functools.cache
+def arena_address() -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(serve.arena()))
+
+
+def in_worker(view: View, dtype: np.dtype[Any]) -> Memory:
+    return Memory(View(view.base + arena_address(), view.offset, view.shape, view.strides), dtype)
+
+
+def as_arrays(arguments: Sequence[Any], codecs: Sequence[abi.Codec]) -> list[Array]:
+    """Those that lie in the arena are not copied."""
+    return [
+        in_worker(value, codec.dtype).array if isinstance(value, View) else value
+        for value, codec in zip(arguments, codecs, strict=True)
+    ]
+
+
+def outgoing(
+    values: Sequence[Any], codecs: Sequence[abi.Codec], shared: Sequence[bool], unclaimed: list[range]
+) -> list[Any]:
+    """`unclaimed` are the addresses in the arena that compiled code has been given for its results."""
+    buffers = _moved_to_arena([value for value, is_shared in zip(values, shared, strict=True) if is_shared])
+    results: list[Any] = []
+    for value, codec, is_shared in zip(values, codecs, shared, strict=True):
+        if is_shared:
+            results.append(View(buffers[value.view.base], value.view.offset, value.view.shape, value.view.strides))
+        elif isinstance(value, Memory):
+            array = arrays.normalized(value.array, codec.element)
+            results.append((unclaimed and _claimed(array, unclaimed)) or exported(array))
+        else:
+            results.append(value)
+    return results
+
+
+def _claimed(array: Array, unclaimed: list[range]) -> View | None:
+    """A result that fills one of the blocks needs no copy. Each serves once, so that no two results share memory."""
+    address = array.ctypes.data
+    for block in unclaimed:
+        if address in block and array.flags.c_contiguous and 2 * array.nbytes > len(block):
+            unclaimed.remove(block)
+            return abi.contiguous(address - arena_address(), array.shape)
+    return None
+
+
+def exported(array: Array) -> Array | View:
+    if array.nbytes <= arrays.INLINE_BYTES:
+        return np.array(array, order="C")
+    view = abi.contiguous(serve.ask(requests.allocate(array.nbytes)), array.shape)
+    in_worker(view, array.dtype).array[...] = array
+    return view
+
+
+def _moved_to_arena(buffers: Sequence[Memory]) -> dict[int, int]:
+    """For the address of each allocation, its offset in the arena, to which it is copied if it is not there yet."""
+    reach: dict[int, tuple[int, int]] = {}
+    for buffer in buffers:
+        low, high = (
+            at * buffer.dtype.itemsize
+            for at in arrays.extent(buffer.view.offset, buffer.view.shape, buffer.view.strides)
+        )
+        before = reach.get(buffer.view.base, (0, 0))
+        reach[buffer.view.base] = min(low, before[0]), max(high, before[1])
+    offsets = {}
+    for address, (low, high) in reach.items():
+        offsets[address] = address - arena_address()
+        if not 0 <= offsets[address] < len(serve.arena()):
+            offsets[address] = serve.ask(requests.allocate(high - low)) - low
+            ctypes.memmove(arena_address() + offsets[address] + low, address + low, high - low)
+    return offsets

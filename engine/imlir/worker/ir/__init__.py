@@ -1,0 +1,1 @@
+"""Parse, print, inspect and build IR through the bindings."""

@@ -1,0 +1,69 @@
+"""The worker's MLIR context, and MLIR's errors as diagnostics."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from imlir.shared import bindings
+from imlir.shared.bindings import ir
+from imlir.shared.errors import Diagnostic, Error
+from imlir.shared.queries import diagnostic_of
+
+# A context never frees a constant or a location, so it is replaced once it has read this much.
+_BYTES_PER_CONTEXT = 32 << 20
+
+_context: Any = None
+_dialects: tuple[str, ...] = ()
+_bytes_read = 0
+preloaded: set[str] = set()
+"""The transform libraries that the context holds. Loading one twice is an error."""
+
+
+def renew() -> None:
+    global _context, _bytes_read
+    _context, _bytes_read = bindings.new_context(_dialects), 0
+    preloaded.clear()
+
+
+def use_dialects(definitions: tuple[str, ...]) -> None:
+    """From the next call on. A context cannot unload a dialect, so this takes a new one."""
+    global _dialects
+    earlier, _dialects = _dialects, definitions
+    try:
+        renew()
+    except (ir.MLIRError, RuntimeError) as error:
+        _dialects = earlier
+        said = diagnostic_of(error) if isinstance(error, ir.MLIRError) else Diagnostic(str(error))
+        raise Error(f"cannot load the dialect: {said.message}", said.span) from None
+
+
+@contextmanager
+def entered() -> Iterator[None]:
+    if _bytes_read > _BYTES_PER_CONTEXT:
+        renew()
+    with _context, ir.Location.unknown():
+        yield
+
+
+def parse(source: str | bytes, *, unregistered: bool = True) -> Any:
+    """A verified module from text or bytecode. Raises `ir.MLIRError`."""
+    global _bytes_read
+    _bytes_read += len(source)
+    if (b"dialect_resources" if isinstance(source, bytes) else "dialect_resources") in source:  # type: ignore[operator]
+        # A context renames a resource whose name it has seen before.
+        _bytes_read += _BYTES_PER_CONTEXT
+    ir.Context.current.allow_unregistered_dialects = unregistered
+    try:
+        return ir.Module.parse(source)
+    finally:
+        ir.Context.current.allow_unregistered_dialects = True
+
+
+def load(source: str | bytes) -> Any:
+    """A module from IR that carries its own locations."""
+    try:
+        return parse(source)
+    except ir.MLIRError as error:
+        raise Error.of(diagnostic_of(error)) from None

@@ -1,0 +1,28 @@
+"""The functions and other symbols of a stage."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from imlir.shared.bindings import ir
+from imlir.shared.protocol.modules import Header, Parsed
+from imlir.worker.ir import context, editing, parsing, printing
+
+
+def functions(bytecode: bytes) -> dict[str, Header]:
+    module = context.load(bytecode)
+    return {
+        name: Header(str(op.attributes["function_type"]) if kind == "func.func" else None, len(blocks[0].arguments))
+        for kind in ("func.func", "llvm.func")
+        for name, op in editing.top_level(module, kind).items()
+        if len(blocks := op.regions[0].blocks)
+    }
+
+
+def parse_renamed(bytecode: bytes, names: Mapping[str, str]) -> Parsed:
+    if names:
+        module = context.load(bytecode)
+        for old, new in names.items():
+            editing.rename(module, ir.SymbolTable(module.operation)[old], new)
+        bytecode = printing.bytecode_of(module)
+    return parsing.parse(bytecode, True)

@@ -1,0 +1,1 @@
+"""Run passes, plan lowerings, and imlir's own passes."""

@@ -1,0 +1,1 @@
+"""Lowering for a GPU, and for its emulation."""

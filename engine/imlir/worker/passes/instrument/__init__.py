@@ -1,0 +1,1 @@
+"""Copies of a program that report or vary what it does."""

@@ -1,0 +1,79 @@
+"""The pass `hoist-allocas`: an `llvm.alloca` of constant size in a loop moves to the entry block.
+
+Stack memory is freed only on return, so a loop that allocates overflows the stack. Upstream's passes put such
+allocations where they are used: for transfers of 2-D vectors, casts to unranked memrefs and promoted buffers.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from imlir.shared import queries
+from imlir.shared.bindings import ir
+
+
+def run(module: Any) -> None:
+    for op in queries.operations(module):
+        if op.name == "llvm.alloca" and isinstance(op.operands[0], ir.OpResult):
+            size = op.operands[0].owner.operation
+            if size.name == "llvm.mlir.constant" and _is_in_cycle(op.block) and not escapes(op.result):
+                first = op.block.region.blocks[0].operations[0]
+                op.operands[0] = size.clone(ir.InsertionPoint(first)).results[0]
+                op.move_before(first)
+
+
+def _is_in_cycle(start: Any) -> bool:
+    seen: set[Any] = set()
+    waiting = [start]
+    while waiting and start not in seen:
+        ops = waiting.pop().operations
+        found = set(ops[len(ops) - 1].successors) - seen
+        seen |= found
+        waiting += found
+    return start in seen
+
+
+def _may_point(value: Any) -> bool:
+    """The bindings cannot list the members of every type that may hold an address."""
+    return any(word in str(value.type) for word in ("ptr", "memref"))
+
+
+def escapes(allocation: Any) -> bool:
+    """Whether a later iteration might still reach this memory: through a block argument, a store or a callee."""
+    seen, waiting = {allocation}, [allocation]
+    while waiting:
+        value = waiting.pop()
+        for use in value.uses:
+            user = use.owner.operation
+            holders = [*user.results, *(a for region in user.regions for block in region for a in block.arguments)]
+            if user.name.endswith(("store", "atomicrmw", "cmpxchg")) and _is_stored(use):
+                target = user.operands[1]
+                if not (_is_made_by(target, "llvm.alloca") and target.owner.operation.block == user.block):
+                    return True
+                holders.append(target)
+            elif user.name == "scf.yield" and user.parent.name in ("scf.if", "scf.index_switch", "scf.execute_region"):
+                holders += user.parent.results
+            elif len(user.successors) or user.name in ("scf.yield", "scf.condition", "llvm.ptrtoint"):
+                return True
+            elif user.name in ("llvm.call", "func.call") and _is_raw_pointer(value):
+                # A memref is taken to be only lent to the callee, as bufferization takes it.
+                return True
+            found = set(filter(_may_point, holders)) - seen
+            seen |= found
+            waiting += found
+    return False
+
+
+def _is_stored(use: Any) -> bool:
+    """As opposed to being the address, which comes second in a store and first in an atomic op."""
+    return (use.operand_number == 0) == use.owner.operation.name.endswith("store")
+
+
+def _is_raw_pointer(value: Any) -> bool:
+    return not isinstance(value.type, ir.MemRefType | ir.UnrankedMemRefType) and not _is_made_by(
+        value, "llvm.extractvalue"
+    )
+
+
+def _is_made_by(value: Any, name: str) -> bool:
+    return isinstance(value, ir.OpResult) and value.owner.operation.name == name

@@ -1,0 +1,1 @@
+"""Passes that StableHLO needs on its way to linalg."""

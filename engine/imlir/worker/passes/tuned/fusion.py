@@ -1,0 +1,198 @@
+"""The pass `fast-fuse`: upstream's elementwise fusion, on each stretch of linalg ops by itself.
+
+On a whole function, upstream's pass would recompute elementwise work in a matmul's inner loop, and fold away
+accesses that have not been checked yet. So a stretch is copied to a function of its own, and copied back when fused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from imlir.shared import queries
+from imlir.worker.ir.editing import replace
+from imlir.worker.passes.tuned import products, transforms
+from imlir.worker.passes.tuned.building import KernelBuilder, outlined
+from imlir.worker.passes.tuned.structure import (
+    is_check,
+    is_parameter,
+    ops_of,
+    producer,
+    structured,
+    structured_in,
+    users,
+)
+
+_RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
+_FUSION = (
+    "linalg-generalize-named-ops",
+    "linalg-fold-unit-extent-dims",
+    "linalg-fuse-elementwise-ops",
+    "linalg-fold-unit-extent-dims",
+    "canonicalize",
+)
+
+
+def run(module: Any) -> None:
+    for op in queries.operations(module):
+        if op.name == "tensor.dim":
+            _resolve(op)
+        elif op.name == "tensor.extract" and len(op.operands) == 1:
+            _unwrap(op)
+    blocks = dict.fromkeys(op.op.block for op in structured_in(module) if op.op.results)
+    for stretch in [stretch for block in blocks for stretch in _stretches(block)]:
+        if len(stretch) > 1:
+            _fuse(stretch)
+    for op in queries.operations(module):
+        if op.name == "tensor.dim":
+            _resolve(op)
+
+
+def _resolve(query: Any) -> None:
+    """To ask a tensor for its size would keep it from being fused away, or have it allocated for nothing."""
+    tensor = query.operands[0] = _destination(query.operands[0])
+    source, axis = map(producer, query.operands)
+    if source is not None and source.name == "tensor.empty" and axis is not None and axis.name == "arith.constant":
+        dynamic = iter(source.operands)
+        sizes = dict(enumerate(next(dynamic) if size < 0 else size for size in tensor.type.shape))
+        if (size := sizes.get(axis.attributes["value"].value)) is not None:
+            replace(query, [KernelBuilder(query).index(size).value])
+
+
+def _unwrap(extraction: Any) -> None:
+    """StableHLO's reductions come with each scalar wrapped in a tensor, which would be an allocation."""
+    wrapping = producer(extraction.operands[0])
+    if wrapping is not None and wrapping.name == "tensor.from_elements":
+        replace(extraction, [wrapping.operands[0]])
+        if not users(wrapping.result):
+            wrapping.erase()
+
+
+def _destination(value: Any) -> Any:
+    """The tensor at the start of the chain of `outs` that leads to it."""
+    while (op := producer(value)) and op.name.startswith("linalg.") and op.regions:
+        value = op.operands[len(op.operands) - len(op.results) + value.result_number]
+    return value
+
+
+def _stretches(block: Any) -> Iterator[list[Any]]:
+    """Ops that can all move down to the last of them. A stretch ends where another op needs one of its results."""
+    stretch: list[Any] = []
+    made: set[Any] = set()
+    for op in [op.operation for op in block.operations]:
+        if _is_fusable(op):
+            stretch.append(op)
+            made.update(op.results)
+        elif any(_may_change_tensors(inner) or not made.isdisjoint(inner.operands) for inner in queries.operations(op)):
+            yield stretch
+            stretch, made = [], set()
+
+
+def _is_fusable(op: Any) -> bool:
+    if op.name in _RESHAPES:
+        return all(value.type.has_static_shape for value in (op.operands[0], op.result))
+    found = structured(op)
+    if found is None or not op.results or products.recognised(found):
+        return False
+    # Upstream drops a window of size 1 and leaves the image as it is, which may then be larger than the result.
+    return all(len(subscript) < 2 for access in found.accesses for subscript in access.subscripts)
+
+
+def _may_change_tensors(op: Any) -> bool:
+    """A tensor that is tied to a buffer must be read where it was."""
+    is_opaque = op.name.startswith("bufferization.") or ("call" in op.name and not is_check(op))
+    return is_opaque or any("memref<" in str(value.type) for value in op.operands)
+
+
+def _fuse(stretch: Sequence[Any]) -> None:
+    for op in filter(None, map(structured, stretch)):
+        # An `outs` that only gives the shape would count as a use.
+        if len(op.outputs) == 1 and not op.reduced and not op.outputs[0].is_read:
+            op.op.operands[len(op.op.operands) - 1] = _destination(op.outputs[0].value)
+    made = _results(stretch)
+    wanted = [value for op in stretch for value in op.results if not _is_used_only_for(value, made)]
+    # Upstream fuses only a value with one use, so to return a value keeps it as it is.
+    function, arguments = outlined(stretch, "imlir.stretch", [*wanted, *_broadcast_results(stretch, made)])
+    transforms.run_passes(function, *_FUSION)
+    *body, end = ops_of(function)
+    mapping = dict(zip(function.regions[0].blocks[0].arguments, arguments, strict=True))
+    KernelBuilder(stretch[-1]).copy(body, mapping)
+    fused = [producer(mapping[op.results[0]]) for op in body]
+    for old, new in zip(wanted, [mapping[value] for value in end.operands], strict=False):
+        if new in _results(fused):
+            _keep_destination(old, new)
+        old.replace_all_uses_with(new)
+    for op in (function, *reversed(stretch)):
+        op.erase()
+    _reuse_inputs(_without_unused(fused))
+
+
+def _results(ops: Sequence[Any]) -> set[Any]:
+    """Values stand in for ops in sets, since an op's hash changes with its operands."""
+    return {value for op in ops for value in op.results}
+
+
+def _is_used_only_for(value: Any, results: set[Any]) -> bool:
+    return all(not results.isdisjoint(user.results) for user in users(value))
+
+
+def _without_unused(ops: Sequence[Any]) -> list[Any]:
+    kept = []
+    for op in reversed(ops):
+        if any(map(users, op.results)):
+            kept.append(op)
+        else:
+            op.erase()
+    return kept[::-1]
+
+
+def _broadcast_results(stretch: Sequence[Any], made: set[Any]) -> list[Any]:
+    """Computed values that are used many times over. Fused, they would be computed as often."""
+    found = []
+    for op in filter(None, map(structured, stretch)):
+        for access in op.inputs:
+            if len(access.loops) < len(op.extents):
+                value = access.value
+                while value in made and _only_moves(producer(value)):
+                    value = producer(value).operands[0]
+                found += [value] if value in made else []
+    return found
+
+
+def _only_moves(op: Any) -> bool:
+    return op.name in _RESHAPES or (len(op.operands) == 2 and len(ops_of(op)) == 1)
+
+
+def _keep_destination(old: Any, new: Any) -> None:
+    """Upstream gives each result a new tensor. In a loop that updated one in place, that would allocate each time."""
+    destination = _destination(old)
+    source = producer(destination)
+    is_new = source is not None and source.name.startswith(("tensor.empty", "arith.constant", *_RESHAPES))
+    is_given = not is_new and not is_parameter(destination)
+    if is_given and destination.type == new.type:
+        _write_into(producer(new), destination)
+
+
+def _reuse_inputs(fused: Sequence[Any]) -> None:
+    """An elementwise op that is the last to read an intermediate result writes over it, while it is in the cache."""
+    earlier: set[Any] = set()
+    for op in fused:
+        earlier.update(op.results)
+        if (found := structured(op)) is None:
+            continue
+        output = found.outputs[0]
+        for access in found.inputs:
+            is_alike = access.type == output.type and access.subscripts == output.subscripts
+            is_intermediate = access.value in earlier and producer(access.value).name == "linalg.generic"
+            if is_alike and is_intermediate and _is_used_only_for(access.value, earlier):
+                _write_into(op, access.value)
+
+
+def _write_into(op: Any, destination: Any) -> None:
+    """If it has one result, and fills a new tensor with it."""
+    found = structured(op)
+    if found is None or len(op.results) != 1:
+        return
+    source = producer(found.outputs[0].value)
+    if source is not None and source.name == "tensor.empty" and found.overwrites(source.result):
+        op.operands[len(op.operands) - 1] = destination

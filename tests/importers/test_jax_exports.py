@@ -111,3 +111,13 @@ def test_newer_ops_load_under_any_jax(session):
 def test_only_the_names_of_newer_ops_are_respelled():
     kept = '{a = "stablehlo.fma", b = "stablehlo.fma %x"} @stablehlo.fma %x // stablehlo.fma %x'
     assert newer_stablehlo.respelled(f"stablehlo.log2 %x {kept}") == f"math.log2      %x {kept}"
+
+
+def test_newer_ops_load_from_printed_text(session):
+    session.execute("""func.func @f(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %0 = stablehlo.log2 %x : tensor<2xf32>
+      %1 = stablehlo.exp2 %x : tensor<2xf32>
+      %2 = stablehlo.fma %0, %1, %x : tensor<2xf32>
+      return %2 : tensor<2xf32>
+    }""")
+    assert session["@f"]([2, 4]).tolist() == [6, 36]

@@ -14,6 +14,8 @@ from imlir.session.session import Session
 from imlir.shared.errors import Error
 from imlir.shared.typespec import dtype_of, typespec_of
 
+__all__ = ["write_bundles"]
+
 SOURCE = Path(__file__).with_name("gpu.mlir")
 NAMES: list[str] = re.findall(r"(?m)^func\.func @(\w+)", SOURCE.read_text(encoding="utf-8"))
 _SIZES = {1: 1 << 20, 2: 256}

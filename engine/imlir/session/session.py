@@ -247,7 +247,7 @@ class Session:
     # Extending
 
     def define_pass(self, name: str) -> Callable[[F], F]:
-        """A decorator for a function that changes an `ir.Module` in place, or returns a new one. Pipelines may name it."""
+        """A decorator for a function that changes an `ir.Module`, or returns a new one. Pipelines may name it."""
         return _registering(lambda function: self._core.passes.define_pass(name, function), name)
 
     def define_pattern(self, name: str, op_name: str) -> Callable[[F], F]:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from imlir.shared.errors import Error, Span
-from imlir.shared.protocol import programs
-from imlir.shared.protocol.programs import Program
+from imlir.shared.protocol.programs import Program, Shapes
 from imlir.shared.syntax.types import element_of, shaped
 from imlir.shared.typespec import dtype_of
 from imlir.worker.backends import gpu, xla
@@ -13,7 +12,7 @@ from imlir_runner import formats
 from imlir_runner.formats import Bundle, Port
 
 
-def compile_bundle(program: Program, backend: str, shapes: programs.Shapes | None) -> Bundle:
+def compile_bundle(program: Program, backend: str, shapes: Shapes | None) -> Bundle:
     if backend == "gpu" and not xla.is_stablehlo(program):
         bundle = gpu.bundle_of(program)
         for step in gpu.host_steps(bundle):

@@ -9,7 +9,7 @@ from imlir.shared import bindings, queries
 from imlir.shared.bindings import ir
 from imlir.shared.errors import Error
 from imlir.shared.protocol.modules import DIALECT, Parsed, ParsedOp, Symbol, Text
-from imlir.shared.syntax import effects, generic
+from imlir.shared.syntax import effects, generic, newer_stablehlo
 from imlir.shared.syntax.names import NAMES_ATTRIBUTE, SESSION_FUNCTION
 from imlir.shared.syntax.tokens import STRING
 from imlir.shared.syntax.types import symbol_type
@@ -43,7 +43,8 @@ def dialects_in(source: Text | bytes) -> dict[str, str]:
 def _parsed(source: Text | bytes, unregistered: bool) -> tuple[Any, Places]:
     places = Places(source if isinstance(source, Text) else Text("", file="-"))
     try:
-        return context.parse(source.text if isinstance(source, Text) else source, unregistered=unregistered), places
+        text = newer_stablehlo.respelled(source.text) if isinstance(source, Text) else source
+        return context.parse(text, unregistered=unregistered), places
     except ir.MLIRError as error:
         place = places.find if isinstance(source, Text) else lambda span: None
         raise Error.of(queries.diagnostic_of(error, place)) from None

@@ -71,3 +71,14 @@ def test_a_maximum_of_bf16_compiles_where_the_processor_has_that_type(paths):
     assert (paths.call(np.ones((300, 9), bfloat16), np.zeros(300, bfloat16))[0] == 1).all()
     if platform.machine() == "x86_64":
         tuned.compile_for(paths.session, "sapphirerapids")
+
+
+def test_an_empty_reduction_that_ignores_its_accumulator_gives_its_first_value(paths):
+    paths.define("""func.func @main(%x: tensor<50x?xi32>, %first: tensor<50xi32>) {
+      %y = arith.addi %x, %x
+      %r = linalg.reduce ins(%y) outs(%first) dimensions = [1] (%e: i32, %so_far: i32) { linalg.yield %e }
+      return %r
+    }""")
+    first = np.full(50, 7, np.int32)
+    assert (paths.call(np.ones((50, 90), np.int32), first)[0] == 2).all()
+    assert (paths.call(np.ones((50, 0), np.int32), first)[0] == 7).all()

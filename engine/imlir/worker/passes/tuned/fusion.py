@@ -94,6 +94,9 @@ def _is_fusable(op: Any) -> bool:
     found = structured(op)
     if found is None or not op.results or products.recognised(found):
         return False
+    # Upstream drops an `outs` that the body does not read, which is the result if a reduced loop is empty.
+    if found.reduced and not all(output.is_read for output in found.outputs):
+        return False
     # Upstream drops a window of size 1 and leaves the image as it is, which may then be larger than the result.
     return all(len(subscript) < 2 for access in found.accesses for subscript in access.subscripts)
 

@@ -84,3 +84,19 @@ def test_the_reproducer_of_a_failure_ends_with_the_failing_pass(gap, define_pass
 
 def test_an_unknown_kind_of_file_is_refused(gap, shown, tmp_path):
     assert "cannot tell what to write to" in shown(f":pass @gap cse\n:export {tmp_path / 'trace.pdf'}")
+
+
+def test_the_graph_follows_the_uses_whatever_an_ops_syntax(session):
+    session.execute("""func.func @pick(%i: index, %a: f32) -> f32 {
+      %r = scf.index_switch %i -> f32
+      case 2 { scf.yield %a : f32 }
+      default {
+        %n = arith.negf %a : f32
+        scf.yield %n : f32
+      }
+      return %r : f32
+    }""")
+    drawn = session.stage("@pick").graph("svg")
+    # Into the switch, two uses of `%a`, one of `%n`, two yields into its end, and from that to `return`.
+    assert drawn.count("marker-end") == 7
+    assert "%r = end of scf.index_switch" in session.stage("@pick").graph()

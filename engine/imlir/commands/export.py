@@ -7,7 +7,6 @@ from imlir.commands.passes import stage_for
 from imlir.commands.run import export_bundle
 from imlir.commands.step import GROUP, current_walk
 from imlir.commands.table import TARGET, Request, command
-from imlir.trace import dataflow
 from imlir.trace.emit import FORMS
 from imlir.trace.views import graphs
 from imlir.views import view
@@ -16,7 +15,7 @@ from imlir.views.view import FAINT, View
 
 @command("Look", ":graph [TARGET]", "draw the dataflow of TARGET, or of the current stage", "<target>")
 def _graph(request: Request) -> View:
-    nodes = dataflow.nodes_of(stage_for(request, request.match(TARGET)[1])._shown)
+    nodes = stage_for(request, request.match(TARGET)[1])._nodes()
     return graphs.shown(nodes) if nodes else View.of((FAINT, "there is no op to draw"))
 
 

@@ -88,7 +88,7 @@ class Function:
 
         bundles.export(self._core, self._core.callee(self._reference), Path(path).expanduser(), example, backend)
 
-    def _as_mlir(self) -> str:
+    def __mlir__(self) -> str:
         return self._reference
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from imlir.execution import sparse
 from imlir.execution.runner import Callee, Runner
-from imlir.language.insertion import Handle
+from imlir.language.insertion import Handle, slot_of
 from imlir.shared import abi, arrays
 from imlir.shared.arrays import Array, Buffer, Pointer
 from imlir.shared.errors import Error, Note, counted, pointing_at
@@ -47,7 +47,7 @@ def call(
     marshal = _Arguments(runner)
     with pointing_at(callee.span):
         for at, (argument, text) in enumerate(zip(arguments, inputs, strict=True)):
-            data = data_of(argument._slot) if isinstance(argument, Handle) else argument
+            data = data_of(slot_of(argument)) if isinstance(argument, Handle) else argument
             marshal.add(data, text, f"argument {at + 1} of {callee.description}")
         values = runner.run(with_sparse_adapter(callee, marshal.sparse_shapes), marshal.values, backend)
         marshal.copy_back()

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from imlir.language import call_sites
-from imlir.language.insertion import Handle
+from imlir.language.insertion import Handle, slot_of
 from imlir.shared.errors import Error, Note, pointing_at
 from imlir.shared.syntax.tokens import Token, closer, covering, spell, split_commas, unquoted
 from imlir.store.definitions import Slot
@@ -73,7 +73,7 @@ def returned_slots(returned: object, call: Token) -> list[Slot]:
     for item in items:
         if not isinstance(item, Handle):
             raise Error(f"`{call.text}` returned a Python `{type(item).__name__}`, not a value", call.span)
-    return [item._slot for item in items]
+    return [slot_of(item) for item in items]
 
 
 @contextmanager

@@ -66,7 +66,7 @@ class Committer:
         parsed = self._parse(function, tokens, (), first=1, closing="}")
         slots = list(used)
         for op in parsed.ops:
-            slots += self._add_op(op, slots)
+            slots += self.add_op(op, slots)
         made = slots[len(used) :]
         for slot, token in zip(made, (token for token, size in results for _ in range(size)), strict=False):
             slot.span = token.span
@@ -106,7 +106,7 @@ class Committer:
         slots = [self.input(name, type_, span) for name, type_, span in parsed.inputs]
         named = dict.fromkeys([*range(len(slots)), *parsed.named])
         for op in parsed.ops:
-            slots += self._add_op(op, slots)
+            slots += self.add_op(op, slots)
         listed = {position for positions in parsed.names.values() for position in positions}
         for slot in (slots[position] for position in named if position not in listed):
             name, is_member, _ = (slot.name or "").partition("#")
@@ -160,7 +160,7 @@ class Committer:
                 self._store.set(self._store.dialects, name, text)
         return self._worker.call(doing, requests.parse(source, self._settings.unregistered, first))
 
-    def _add_op(self, parsed: ParsedOp, values: Sequence[Slot]) -> tuple[Slot, ...]:
+    def add_op(self, parsed: ParsedOp, values: Sequence[Slot]) -> tuple[Slot, ...]:
         operands = tuple(values[position] for position in parsed.operands)
         op = Op(parsed.name, parsed.pieces, operands, parsed.span, parsed.label, parsed.references, parsed.is_pure)
         names = _result_names(parsed.label, len(parsed.result_types))

@@ -8,7 +8,7 @@ from typing import Any
 
 from imlir.language import call_sites, calls, insertion
 from imlir.language.builder import Builder
-from imlir.language.insertion import Handle, attribute_text, type_text
+from imlir.language.insertion import Handle, attribute_text, slot_of, type_text
 from imlir.language.scope import Scope
 from imlir.language.statements import Region, Statement
 from imlir.shared import bindings
@@ -65,7 +65,7 @@ def build(
 
 def operand(builder: Builder, item: object, span: Span, name: str | None = None) -> Slot:
     if isinstance(item, Slot | Handle):
-        return item if isinstance(item, Slot) else item._slot
+        return item if isinstance(item, Slot) else slot_of(item)
     if insertion.is_array(item):
         return builder.constant(item, span, None, name)
     fix = "use a `Value`, an array, or a NumPy scalar such as `np.float32(1)`"

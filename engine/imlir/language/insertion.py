@@ -26,6 +26,10 @@ class Handle:
     _slot: Slot
 
 
+def slot_of(value: Handle) -> Slot:
+    return value._slot
+
+
 def attach(tokens: Sequence[Token], thunks: Sequence[Callable[[], object]]) -> list[Token]:
     """Pair each insertion with the Python that gives its value."""
     remaining = iter(thunks)
@@ -58,7 +62,7 @@ def _evaluated(token: Token, following: str) -> Token:
             raise
         raise Error(f"there is no Python variable `{error.name}`", token.span) from None
     if isinstance(value, Handle):
-        return value._slot.token(token.span, token.space)
+        return slot_of(value).token(token.span, token.space)
     return token._replace(kind="call" if following == "(" and callable(value) else "object", held=value)
 
 
@@ -172,7 +176,7 @@ def _sequence(items: Sequence[Any], token: Token, element: str | None) -> list[T
     for at, item in enumerate(items):
         pieces += generated(",", token.span, "") if at else []
         if isinstance(item, Handle):
-            pieces.append(item._slot.token(token.span))
+            pieces.append(slot_of(item).token(token.span))
         elif isinstance(item, list | tuple | range):
             pieces += _sequence(item, token._replace(space=" "), element)
         else:
@@ -213,8 +217,8 @@ def _text(value: Any, element: str | None = None) -> str:
         return element_type_of(np.dtype(value))
     if isinstance(value, Typespec) or type(value).__module__.startswith(bindings.package()):
         return str(value)
-    if hasattr(value, "_as_mlir"):
-        return value._as_mlir()
+    if hasattr(value, "__mlir__"):
+        return value.__mlir__()
     raise Error(
         f"a Python `{type(value).__name__}` has no MLIR spelling",
         help="insert a number, bool, list, str, array, `Typespec`, type, attribute or value",
@@ -222,7 +226,7 @@ def _text(value: Any, element: str | None = None) -> str:
 
 
 def type_text(value: object) -> str:
-    return _text(value._slot.type if isinstance(value, Handle) else value)
+    return _text(slot_of(value).type if isinstance(value, Handle) else value)
 
 
 def attribute_text(value: Any) -> str:

@@ -18,7 +18,7 @@ from imlir.importers import jax
 from imlir.language import generic_ops, short_text
 from imlir.language.call_sites import python_caller
 from imlir.language.inference import OpQuery
-from imlir.language.insertion import attribute_text, type_text
+from imlir.language.insertion import attribute_text, slot_of, type_text
 from imlir.language.scope import check_usable
 from imlir.session.interpreter import Interpreter
 from imlir.shared import bindings
@@ -124,7 +124,9 @@ class Session:
         if not re.fullmatch(r"\d+|[A-Za-z_$.-][\w$.-]*", name, re.ASCII):
             raise Error(f"`%{name}` is not a name that a value can have")
         with self._core.building():
-            slot = data._slot if isinstance(data, Value) else generic_ops.operand(self._core.builder, data, span, name)
+            slot = (
+                slot_of(data) if isinstance(data, Value) else generic_ops.operand(self._core.builder, data, span, name)
+            )
             check_usable(slot, None, span, self._core.store)
             slot.name = slot.name or name
             self._core.store.bind(name, (slot,))
@@ -156,7 +158,7 @@ class Session:
         return Function(self._core, symbol_reference(name))
 
     def _slots(self, values: Iterable[str | Value]) -> list[Slot]:
-        return [slot for v in values for slot in ((v._slot,) if isinstance(v, Value) else self._core.named(v))]
+        return [slot for v in values for slot in ((slot_of(v),) if isinstance(v, Value) else self._core.named(v))]
 
     def undo(self) -> None:
         """Remove the last unit's definitions. Its stores, prints and Python effects remain."""
@@ -197,7 +199,7 @@ class Session:
         builder = self._core.builder
         types = tuple(builder.prober.type(type_text(type_)) for type_ in operand_types)
         spelled = {key: attribute_text(value) for key, value in (attributes or {}).items()}
-        constants = tuple(type_._slot.constant if isinstance(type_, Value) else None for type_ in operand_types)
+        constants = tuple(slot_of(type_).constant if isinstance(type_, Value) else None for type_ in operand_types)
         results = builder.inference.result_types(OpQuery(name, types, spelled, (), constants, builder.symbol_type))
         return [bindings.ir.Type.parse(text, bindings.local_context()) for text in results]
 
@@ -208,7 +210,7 @@ class Session:
         return self._text(target, generic, short, elide=False)
 
     def _text(self, target: Target | Slot, generic: bool, short: bool, elide: bool) -> str:
-        source = self._core.select(target._slot if isinstance(target, Value) else target, elide=elide).text
+        source = self._core.select(slot_of(target) if isinstance(target, Value) else target, elide=elide).text
         text = self._core.worker.call("printing", requests.print_module(source, generic, elide))
         return short_text.shortened(text, self._core.builder) if short else text
 

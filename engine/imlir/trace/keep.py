@@ -83,7 +83,7 @@ def _rebind(core: Core, target: str | Slot | None, parsed: Parsed) -> None:
         raise Error("these top-level ops cannot be kept: their inputs or results have changed", help=_USE_A_FUNCTION)
     slots = list(inputs)
     for op in parsed.ops:
-        slots += core.builder.committer._add_op(op, slots)
+        slots += core.builder.committer.add_op(op, slots)
     successors = {old: slots[position] for old, position in zip(results, parsed.named, strict=True)}
     for old, new in successors.items():
         new.name = new.name or old.name

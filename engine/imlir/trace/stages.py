@@ -14,12 +14,12 @@ from imlir.passes import python, transform
 from imlir.passes.manager import Recording
 from imlir.shared.errors import Error
 from imlir.shared.protocol import requests
-from imlir.shared.protocol.modules import Origin
+from imlir.shared.protocol.modules import Node, Origin
 from imlir.shared.protocol.passes import StageRecord
 from imlir.shared.syntax import pipelines
 from imlir.shared.syntax.generic import without_outer_module
 from imlir.shared.syntax.pipelines import Step
-from imlir.trace import bisect, dataflow, emit, keep, reduce, suggest
+from imlir.trace import bisect, emit, keep, reduce, suggest
 from imlir.trace.bisect import Verdict
 from imlir.trace.outcomes import Tolerance
 from imlir.trace.reduce import Progress
@@ -146,7 +146,7 @@ class Stage:
         """The dataflow, as `text` or `svg`."""
         if form not in ("text", "svg"):
             raise Error(f"cannot draw a graph as `{form}`", help="write `text` or `svg`")
-        nodes = dataflow.nodes_of(self._shown)
+        nodes = self._nodes()
         return graphs.svg(nodes) if form == "svg" else graphs.lanes(nodes).plain
 
     @property
@@ -164,6 +164,9 @@ class Stage:
     @functools.cached_property
     def _shown(self) -> str:
         return without_outer_module(self._printed(elide=True))
+
+    def _nodes(self) -> list[Node]:
+        return self._core.worker.call("reading the stage", requests.dataflow(self._record.bytecode))
 
     def _printed(self, generic: bool = False, elide: bool = False) -> str:
         return self._core.worker.call("printing", requests.print_module(self._record.bytecode, generic, elide))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from imlir.shared.protocol.channel import answered_by
 
 if TYPE_CHECKING:
-    from imlir.shared.protocol.modules import Header, InferredTypes, Origin, Parsed, Probed, Text
+    from imlir.shared.protocol.modules import Header, InferredTypes, Node, Origin, Parsed, Probed, Text
     from imlir.shared.protocol.passes import Extensions, StageRecord
     from imlir.shared.protocol.programs import Device, Guarded, Program, Shapes
     from imlir.shared.syntax.pipelines import Step
@@ -64,6 +64,10 @@ def to_bytecode(source: str | bytes) -> bytes: ...
 
 @answered_by("worker.ir.origins")
 def trace_lines(bytecode: bytes) -> list[Origin]: ...
+
+
+@answered_by("worker.ir.dataflow")
+def dataflow(bytecode: bytes) -> list[Node]: ...
 
 
 @answered_by("worker.ir.symbols")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from imlir.shared.errors import printable
-from imlir.trace.dataflow import Node
+from imlir.shared.protocol.modules import Node
 from imlir.views import view
 from imlir.views.view import ACCENT, FAINT, View
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 
-from imlir.shared import bindings
+from imlir.shared import bindings, queries
+from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Module
 from imlir.shared.protocol.modules import Origin, Place
 from imlir.shared.syntax.constants import SHOWN_ELEMENTS
 from imlir.shared.syntax.generic import without_outer_module
@@ -17,9 +19,22 @@ _TRAILER = re.compile(r" loc\((#loc\d*)\)$")
 
 
 def trace_lines(bytecode: bytes) -> list[Origin]:
-    """The module is printed twice, with and without locations, and the lines correspond."""
     module = context.load(bytecode)
-    shown = _without_aliases(printing.text_of(module, elide=True))
+    return _origins(module, printing.text_of(module, elide=True))
+
+
+def lines_of_ops(module: Module) -> list[str | None]:
+    """For each op in order, the first line that it is printed on, if it is. This overwrites their locations."""
+    text, ops = printing.text_of(module, elide=True), queries.operations(module)
+    for number, op in enumerate(ops, 1):
+        op.location = ir.Location.file("op", number, 1)
+    lines = {number: origin.text for origin in _origins(module, text) for _, number in origin.places}
+    return [lines.get(number) for number in range(1, len(ops) + 1)]
+
+
+def _origins(module: Module, printed: str) -> list[Origin]:
+    """The module is printed again, with locations, and the lines correspond."""
+    shown = _without_aliases(printed)
     located = bindings.printed(module.operation, enable_debug_info=True, large_elements_limit=SHOWN_ELEMENTS)
     places: dict[str, tuple[Place, ...]] = {}
     for alias in filter(None, map(_ALIAS.fullmatch, located.split("\n"))):

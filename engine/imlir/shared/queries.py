@@ -1,26 +1,28 @@
-"""Ask the bindings about ops, locations and errors."""
+"""Ask the bindings about ops, values, types, locations and errors."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
 from imlir.shared import bindings
 from imlir.shared.bindings import ir
 from imlir.shared.errors import Diagnostic, Note, Span
+from imlir.shared.ir_types import Attribute, Block, Location, Module, Native, Operation, Type, Value
 from imlir.shared.syntax.tokens import STRING, unquoted
+from imlir.shared.syntax.types import DYNAMIC
 
 _POSITION = re.compile(rf"({STRING}):(\d+):(\d+)")
 
 
-def span_of(location: Any) -> Span | None:
+def span_of(location: Location) -> Span | None:
     """The innermost position that a location mentions."""
     match = _POSITION.search(str(location))
     return Span(unquoted(match[1]), int(match[2]), int(match[3])) if match else None
 
 
-def diagnostic_of(error: Any, place: Callable[[Span], Span | None] = lambda span: span) -> Diagnostic:
+def diagnostic_of(error: Native, place: Callable[[Span], Span | None] = lambda span: span) -> Diagnostic:
     """The first error of an `ir.MLIRError`, in MLIR's own words. `place` maps positions to the user's text."""
     if not error.error_diagnostics:
         return Diagnostic(str(error).strip())
@@ -31,15 +33,15 @@ def diagnostic_of(error: Any, place: Callable[[Span], Span | None] = lambda span
     return Diagnostic(first.message.strip(), span_of(first.location), tuple(notes)).map_spans(place)
 
 
-def operations(root: Any) -> list[Any]:
+def operations(root: Module | Operation) -> list[Operation]:
     """`root` and all the ops in it, outer ones first. An exception inside `walk` would abort the process.
 
     The handles keep nothing alive: one dangles once `root` is dropped, or an op around it is erased.
     """
-    found: list[Any] = []
+    found: list[Operation] = []
     advance = ir.WalkResult.ADVANCE
 
-    def collect(operation: Any) -> Any:
+    def collect(operation: Operation) -> object:
         found.append(operation)
         return advance
 
@@ -47,11 +49,121 @@ def operations(root: Any) -> list[Any]:
     return found
 
 
-def symbol_name(operation: Any) -> str | None:
+def symbol_name(operation: Operation) -> str | None:
     attributes = operation.attributes
     return ir.StringAttr(attributes["sym_name"]).value if "sym_name" in attributes else None
 
 
-def generic_text(root: Any, **options: Any) -> str:
+def generic_text(root: Module | Operation, **options: Any) -> str:
     """The generic form of verified IR, with no aliases."""
     return bindings.printed(root.operation, print_generic_op_form=True, use_local_scope=True, **options)
+
+
+def body_of(op: Module | Operation) -> Block:
+    """The first block of its first region."""
+    return op.operation.regions[0].blocks[0]
+
+
+def blocks_of(op: Operation) -> list[Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def ops_of(block: Block) -> list[Operation]:
+    return [op.operation for op in block.operations]
+
+
+def ops_in(op: Module | Operation) -> list[Operation]:
+    """The ops of its body."""
+    return ops_of(body_of(op))
+
+
+def ancestors(op: Operation) -> Iterator[Operation]:
+    """The innermost first."""
+    while (op := op.parent) is not None:
+        yield op
+
+
+def is_within(op: Operation, names: Container[str]) -> bool:
+    return any(outer.name in names for outer in ancestors(op))
+
+
+def callee_of(op: Operation) -> str | None:
+    return op.attributes["callee"].value if op.name == "func.call" else None
+
+
+def operand_groups(op: Operation) -> list[list[Value]]:
+    operands = iter(op.operands)
+    return [[next(operands) for _ in range(size)] for size in op.attributes["operandSegmentSizes"]]
+
+
+def mixed(static: Iterable[int], dynamic: Iterable[Value]) -> list[Value | int]:
+    """Sizes, offsets or strides, with the next operand in the place of each dynamic one."""
+    remaining = iter(dynamic)
+    return [next(remaining) if number == DYNAMIC else number for number in static]
+
+
+def producer(value: Value, *names: str) -> Operation | None:
+    """The op that makes a value. `None` for an argument, or if there are `names` and the op has none of them."""
+    op = value.owner.operation if isinstance(value, ir.OpResult) else None
+    return op if op is not None and (not names or op.name in names) else None
+
+
+def users(value: Value) -> list[Operation]:
+    return [use.owner.operation for use in value.uses]
+
+
+def constant_value(value: Value) -> int | None:
+    """The integer that it is, if an `arith.constant` makes it."""
+    op = producer(value, "arith.constant")
+    return op.attributes["value"].value if op and isinstance(op.attributes["value"], ir.IntegerAttr) else None
+
+
+def enum_word(attribute: Attribute) -> str:
+    """The `xor` of `#gpu<shuffle_mode xor>`. The bindings have no API for a dialect's own attributes."""
+    return str(attribute).rstrip(">").replace("<", " ").split()[-1]
+
+
+def dim_position(expression: Native) -> int | None:
+    """The `1` of the affine expression `d1`. Older bindings do not hand out the subclass."""
+    try:
+        return ir.AffineDimExpr(expression).position
+    except ValueError:
+        return None
+
+
+def as_type(type_: Type | str) -> Type:
+    return ir.Type.parse(type_) if isinstance(type_, str) else type_
+
+
+def is_memref(type_: Type) -> bool:
+    return isinstance(type_, ir.MemRefType | ir.UnrankedMemRefType)
+
+
+def is_tensor(type_: Type) -> bool:
+    return isinstance(type_, ir.RankedTensorType | ir.UnrankedTensorType)
+
+
+def has_layout(memref: Type) -> bool:
+    """Other than the identity, which is not printed."""
+    return memref.layout != ir.AffineMapAttr.get(ir.AffineMap.get_identity(memref.rank))
+
+
+def element_type(type_: Type) -> Type:
+    """Of a shaped type. Any other type is its own."""
+    return type_.element_type if isinstance(type_, ir.ShapedType) else type_
+
+
+def with_element(type_: Type, element: Type | str) -> Type:
+    """A vector or a tensor of the same shape. For a scalar, `element` itself."""
+    element = as_type(element)
+    if isinstance(type_, ir.VectorType):
+        return ir.VectorType.get(type_.shape, element, scalable=type_.scalable_dims)
+    if isinstance(type_, ir.RankedTensorType):
+        return ir.RankedTensorType.get(type_.shape, element, type_.encoding)
+    return ir.UnrankedTensorType.get(element) if isinstance(type_, ir.UnrankedTensorType) else element
+
+
+def bit_width(type_: Type) -> int:
+    """Of an integer, an index or a float, or of a shaped type's element."""
+    element = element_type(type_)
+    return 64 if isinstance(element, ir.IndexType) else element.width

@@ -76,3 +76,35 @@ def test_an_mlir_statement_goes_on(cell):
 def test_an_open_region_is_unfinished():
     (piece,) = scan("func.func @f() {\n  scf.if %c {")
     assert (piece.unfinished, piece.depth) == (True, 2)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ':pass mlir-opt -pass-pipeline="builtin.module(\n  cse\n)" -o out.mlir',
+        ":pass 'cse,\ncanonicalize'",
+        ":pass builtin.module(\n  cse  # it's cheap :)\n)",
+        ":pass --cse \\\n  --canonicalize",
+        ':pass // RUN: mlir-opt -p "cse,\ncanonicalize"',
+        ":time @f(8 // 2, r'(',\n%r#1)",
+        ":show @f # the users' function",
+        ":show @f // the 'best (one",
+        ":show it's",
+        ":pass 'cse",
+        ":load 'a (b.mlir",
+    ],
+)
+def test_a_command_spans_lines_only_inside_brackets_and_quotes(command):
+    cell = f"{command}\nprint('a')\nprint('b')"
+    assert [cell[piece.start : piece.end] for piece in scan(cell)] == [command, "print('a')", "print('b')"]
+
+
+@pytest.mark.parametrize("command", [":show it's", ":show # 'tis", ":show // 'tis"])
+def test_an_apostrophe_is_not_closed_by_one_below(command):
+    assert kinds(f"{command}\nx = 1\n# the users' cell") == ["command", "python", "comment"]
+
+
+def test_a_quoted_pipeline_over_several_lines_runs(session):
+    session.execute("func.func @f(%a: i32) {\n%b = arith.subi %a, %a\nreturn %b\n}")
+    session.execute(':pass @f mlir-opt -pass-pipeline="builtin.module(\n  func.func(canonicalize)\n)"\n:keep')
+    assert "arith.constant 0" in session.text("@f")

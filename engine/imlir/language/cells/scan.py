@@ -96,6 +96,14 @@ _CONTINUATION = re.compile(
       | (?:tensor|memref|vector)<""",
     re.VERBOSE | re.ASCII,
 )
+# A quote spans lines only if it starts a word or an option's value, and its match ends one. Any other ends at its line.
+_COMMAND_TOKEN = re.compile(
+    r"""(?P<triple>'{3}|"{3}).*?(?:(?P=triple)|\Z)
+      | (?<=[\s=])(?P<long>["'])(?:\\.|(?!(?P=long)).)*+(?P=long)(?!\w)
+      | (?P<short>["'])(?:\\.|(?!(?P=short))[^\n])*+(?P=short)?
+      | \\\n | \#(?!\d)[^\n]* | (?P<open>[(\[{]) | (?P<close>[)\]}]) | (?P<end>\n|(?<=\s)//(?!\s*RUN:))""",
+    re.VERBOSE | re.DOTALL,
+)
 _GAP = re.compile(r"(?:[ \t\f]*\n)*+([ \t\f]*+)")
 
 
@@ -214,10 +222,15 @@ class _Scanner:
         return indent_width(own_indent) > indent_width(indent) or bool(_CONTINUATION.match(self.cell, start))
 
     def _command_end(self, start: int) -> int:
-        """Commands take Python arguments, which may span lines; a file name may hold any character."""
+        """Brackets and quoted strings may span lines, as in Python and in a shell. A file name holds any character."""
         if re.compile(r":(?:load|save|export|doc|help)\b").match(self.cell, start):
             return self._line_end(start)
-        return python_text.logical_line(self.cell, start).end
+        depth = 0
+        for token in _COMMAND_TOKEN.finditer(self.cell, start):
+            depth += bool(token["open"]) - bool(token["close"])
+            if token["end"] and depth <= 0:
+                return self._line_end(token.start())
+        return len(self.cell)
 
     def _line_end(self, position: int) -> int:
         end = self.cell.find("\n", position)

@@ -10,6 +10,7 @@ class Native(Protocol):
     """The bindings hand out a subclass for each kind, such as `ir.MemRefType`, with members of its own."""
 
     def __getattr__(self, member: str) -> Any: ...
+    def __setattr__(self, member: str, value: Any) -> None: ...
 
 
 class Type(Native, Protocol): ...
@@ -58,6 +59,8 @@ class Block(Native, Protocol):
     arguments: Values
     operations: Sequence[Operation]
     owner: Operation
+
+    def __iter__(self) -> Iterator[Operation]: ...
 
 
 class Blocks(Sequence[Block]):

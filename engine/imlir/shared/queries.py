@@ -16,7 +16,7 @@ from imlir.shared.syntax.types import DYNAMIC
 _POSITION = re.compile(rf"({STRING}):(\d+):(\d+)")
 
 
-def span_of(location: Location) -> Span | None:
+def span_of(location: Location | str) -> Span | None:
     """The innermost position that a location mentions."""
     match = _POSITION.search(str(location))
     return Span(unquoted(match[1]), int(match[2]), int(match[3])) if match else None
@@ -96,10 +96,10 @@ def operand_groups(op: Operation) -> list[list[Value]]:
     return [[next(operands) for _ in range(size)] for size in op.attributes["operandSegmentSizes"]]
 
 
-def mixed(static: Iterable[int], dynamic: Iterable[Value]) -> list[Value | int]:
+def mixed(numbers: Iterable[int], dynamic: Iterable[Value]) -> list[Value | int]:
     """Sizes, offsets or strides, with the next operand in the place of each dynamic one."""
     remaining = iter(dynamic)
-    return [next(remaining) if number == DYNAMIC else number for number in static]
+    return [next(remaining) if number == DYNAMIC else number for number in numbers]
 
 
 def producer(value: Value, *names: str) -> Operation | None:
@@ -118,21 +118,36 @@ def constant_value(value: Value) -> int | None:
     return op.attributes["value"].value if op and isinstance(op.attributes["value"], ir.IntegerAttr) else None
 
 
+def trip_count(bounds: Iterable[Value]) -> int | None:
+    """Of a loop with this start, stop and step, if all are constants."""
+    start, stop, step = map(constant_value, bounds)
+    return None if start is None or stop is None or not step else max(0, -((start - stop) // step))
+
+
 def enum_word(attribute: Attribute) -> str:
     """The `xor` of `#gpu<shuffle_mode xor>`. The bindings have no API for a dialect's own attributes."""
     return str(attribute).rstrip(">").replace("<", " ").split()[-1]
 
 
-def dim_position(expression: Native) -> int | None:
-    """The `1` of the affine expression `d1`. Older bindings do not hand out the subclass."""
+def as_affine(kind: Callable[[Native], Native], expression: Native) -> Native | None:
+    """It as an `ir.AffineDimExpr`, say, if it is one. Older bindings do not hand out the subclass."""
     try:
-        return ir.AffineDimExpr(expression).position
+        return kind(expression)
     except ValueError:
         return None
 
 
+def dim_position(expression: Native) -> int | None:
+    """The `1` of the affine expression `d1`."""
+    return None if (dim := as_affine(ir.AffineDimExpr, expression)) is None else dim.position
+
+
 def as_type(type_: Type | str) -> Type:
     return ir.Type.parse(type_) if isinstance(type_, str) else type_
+
+
+def is_one_of(type_: Type, *names: str) -> bool:
+    return any(type_ == ir.Type.parse(name, type_.context) for name in names)
 
 
 def is_memref(type_: Type) -> bool:
@@ -146,6 +161,28 @@ def is_tensor(type_: Type) -> bool:
 def has_layout(memref: Type) -> bool:
     """Other than the identity, which is not printed."""
     return memref.layout != ir.AffineMapAttr.get(ir.AffineMap.get_identity(memref.rank))
+
+
+def is_strided(memref: Type) -> bool:
+    """Its layout is no affine map, or is the identity."""
+    return isinstance(memref.layout, ir.StridedLayoutAttr) or not has_layout(memref)
+
+
+def static(numbers: Iterable[int]) -> tuple[int | None, ...]:
+    """Sizes or strides, with `None` for each dynamic one."""
+    return tuple(None if number == DYNAMIC else number for number in numbers)
+
+
+def types_within(types: Iterable[Type]) -> Iterator[Type]:
+    """The types, and those that they are made of."""
+    for type_ in types:
+        yield type_
+        if isinstance(type_, ir.ShapedType | ir.ComplexType):
+            yield from types_within([type_.element_type])
+        elif isinstance(type_, ir.FunctionType):
+            yield from types_within([*type_.inputs, *type_.results])
+        elif isinstance(type_, ir.TupleType):
+            yield from types_within(map(type_.get_type, range(type_.num_types)))
 
 
 def element_type(type_: Type) -> Type:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from imlir.shared import queries
 from imlir.shared.bindings import ir
-from imlir.shared.ir_types import Attribute, Block, Operation, Region, Type, Value
+from imlir.shared.ir_types import Attribute, Block, Native, Operation, Region, Type, Value
 
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 Body = Callable[..., Sequence[Value] | None]
@@ -132,6 +132,12 @@ class Builder:
             return Index(self, shaped.type.shape[axis])
         dialect = "memref" if queries.is_memref(shaped.type) else "tensor"
         return Index(self, self.value(f"{dialect}.dim", [shaped, axis], "index"))
+
+    def affine_apply(self, expression: Native, dims: Sequence[Operand]) -> Index:
+        if (position := queries.dim_position(expression)) is not None:
+            return self.index(dims[position])
+        single = ir.AffineMapAttr.get(ir.AffineMap.get(len(dims), 0, [expression]))
+        return Index(self, self.value("affine.apply", dims, "index", map=single))
 
     def holds(self, left: Operand, predicate: str, right: Operand) -> Value:
         """An `arith.cmpi`. An `int` on the right takes the type of the left."""

@@ -7,15 +7,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from imlir.shared import memory_files
 from imlir.shared.bindings import passmanager
+from imlir.shared.ir_types import Module
 
 _STDERR = 2
 
 
-def count_ops(module: Any) -> Counter[str]:
+def count_ops(module: Module) -> Counter[str]:
     """The outer module is not counted."""
     manager = passmanager.PassManager.parse("builtin.module(print-op-stats{json})")
     manager.enable_verifier(False)

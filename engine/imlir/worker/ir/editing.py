@@ -3,35 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from imlir.shared import queries
 from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Location, Module, Operation, Value
+from imlir.shared.queries import body_of, operations, ops_in, symbol_name
 from imlir.shared.syntax.types import Shaped, shaped
 from imlir.worker.ir import context
 
 
-def shaped_type(value: Any) -> Shaped:
+def shaped_type(value: Value) -> Shaped:
     type_ = shaped(str(value.type))
     assert type_ is not None
     return type_
 
 
-def replace(op: Any, values: Sequence[Any]) -> None:
+def replace(op: Operation, values: Sequence[Value]) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
     op.erase()
 
 
-def replace_with_text(op: Any, text: str) -> None:
+def replace_with_text(op: Operation, text: str) -> None:
     """`text` makes the results `%r0`, `%r1` and so on from the operands `%a0`, `%a1` and so on."""
     arguments = ", ".join(f"%a{at}: {value.type}" for at, value in enumerate(op.operands))
     results, types = ", ".join(f"%r{at}" for at in range(len(op.results))), ", ".join(map(str, op.results.types))
     ending = f'"func.return"({results}) : ({types}) -> ()'
     donor = context.parse(f"func.func @f({arguments}) -> ({types}) {{ {text}\n{ending} }}")
-    for inner in queries.operations(donor):
+    for inner in operations(donor):
         inner.location = op.location
-    block = donor.body.operations[0].regions[0].blocks[0]
+    block = body_of(ops_in(donor)[0])
     for argument, value in zip(block.arguments, op.operands, strict=True):
         argument.replace_all_uses_with(value)
     *body, end = block.operations
@@ -42,33 +42,32 @@ def replace_with_text(op: Any, text: str) -> None:
     replace(op, values)
 
 
-def append_text(module: Any, text: str, location: Any = None) -> None:
+def append_text(module: Module | Operation, text: str, location: Location | None = None) -> None:
     """Add the module-level ops that `text` defines. One whose name is taken is a declaration, and is left out."""
     donor = context.load(f"module {{\n{text}\n}} loc(unknown)")
-    for op in queries.operations(donor):
+    for op in operations(donor):
         op.location = location or ir.Location.unknown()
     taken = ir.SymbolTable(module.operation)
-    for op in [op.operation for op in donor.body.operations]:
-        if queries.symbol_name(op) not in taken:
-            op.clone(ir.InsertionPoint(module.operation.regions[0].blocks[0]))
+    for op in ops_in(donor):
+        if symbol_name(op) not in taken:
+            op.clone(ir.InsertionPoint(body_of(module)))
 
 
-def enclosing_module(op: Any) -> Any:
+def enclosing_module(op: Operation) -> Operation:
     while op.name != "builtin.module":
         op = op.parent
     return op
 
 
-def top_level(module: Any, op_name: str) -> Mapping[str, Any]:
-    ops = (op.operation for op in module.operation.regions[0].blocks[0].operations)
-    return {queries.symbol_name(op) or "": op for op in ops if op.name == op_name}
+def top_level(module: Module | Operation, op_name: str) -> Mapping[str, Operation]:
+    return {symbol_name(op) or "": op for op in ops_in(module) if op.name == op_name}
 
 
-def unused_name(module: Any, stem: str) -> str:
+def unused_name(module: Module | Operation, stem: str) -> str:
     table = ir.SymbolTable(module.operation)
     return next(name for number in range(1 << 30) if (name := f"{stem}_{number}") not in table)
 
 
-def rename(module: Any, op: Any, name: str) -> None:
-    ir.SymbolTable.replace_all_symbol_uses(queries.symbol_name(op), name, module.operation)
+def rename(module: Module | Operation, op: Operation, name: str) -> None:
+    ir.SymbolTable.replace_all_symbol_uses(symbol_name(op), name, module.operation)
     ir.SymbolTable.set_symbol_name(op, name)

@@ -6,21 +6,21 @@ import fnmatch
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from imlir.shared import queries
 from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Module, Operation, Type
+from imlir.shared.queries import element_type, is_memref, is_strided, is_tensor, operations, types_within
 
 
 class Survey:
-    def __init__(self, module: Any) -> None:
-        self._named: dict[str, list[Any]] = defaultdict(list)
-        for op in queries.operations(module)[1:]:
+    def __init__(self, module: Module) -> None:
+        self._named: dict[str, list[Operation]] = defaultdict(list)
+        for op in operations(module)[1:]:
             self._named[op.name].append(op)
         self.ops = Counter({name: len(ops) for name, ops in self._named.items()})
         self._found: dict[tuple[Sequence[str], str | None], Counter[str]] = {}
-        self._types: dict[str, Counter[frozenset[Any]]] = {}
+        self._types: dict[str, Counter[frozenset[Type]]] = {}
 
     def matching(self, patterns: Sequence[str], where: str | None = None) -> Counter[str]:
         """The ops with such names that meet a condition of `_ON_TYPES` or `_ON_OPS`."""
@@ -36,7 +36,9 @@ class Survey:
             return sum(map(_ON_OPS[where], self._named[name])) if where else self.ops[name]
         if name not in self._types:
             self._types[name] = Counter(map(_types_of, self._named[name]))
-        return sum(count for types, count in self._types[name].items() if any(map(_ON_TYPES[where], _within(types))))
+        return sum(
+            count for types, count in self._types[name].items() if any(map(_ON_TYPES[where], types_within(types)))
+        )
 
 
 @functools.cache
@@ -50,7 +52,7 @@ def name_test(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     return functools.cache(lambda name: match(name) is not None)
 
 
-def _types_of(op: Any) -> frozenset[Any]:
+def _types_of(op: Operation) -> frozenset[Type]:
     """Those of its operands and results, or else that of the function or global that it is."""
     return frozenset([value.type for value in op.operands] + op.results.types) or frozenset(
         op.attributes[key].value
@@ -59,75 +61,51 @@ def _types_of(op: Any) -> frozenset[Any]:
     )
 
 
-def _within(types: Iterable[Any]) -> Iterator[Any]:
-    """The types, and those that they are made of."""
-    for type_ in types:
-        yield type_
-        if isinstance(type_, ir.ShapedType | ir.ComplexType):
-            yield from _within([type_.element_type])
-        elif isinstance(type_, ir.FunctionType):
-            yield from _within([*type_.inputs, *type_.results])
-        elif isinstance(type_, ir.TupleType):
-            yield from _within(map(type_.get_type, range(type_.num_types)))
-
-
-def _is_tensor(type_: Any) -> bool:
-    return isinstance(type_, ir.RankedTensorType | ir.UnrankedTensorType)
-
-
-def _is_sparse(type_: Any) -> bool:
+def _is_sparse(type_: Type) -> bool:
     encoding = type_.encoding if isinstance(type_, ir.RankedTensorType) else None
     return encoding is not None and encoding.typeid == ir.Attribute.parse(_SOME_ENCODING).typeid
 
 
-def _is_float(type_: Any, most_bits: int) -> bool:
+def _is_float(type_: Type, most_bits: int) -> bool:
     return isinstance(type_, ir.FloatType) and type_.width <= most_bits
 
 
-def _element(value: Any) -> Any:
-    return getattr(value.type, "element_type", value.type)
-
-
-def _is_unlike_xla(op: Any) -> bool:
+def _is_unlike_xla(op: Operation) -> bool:
     """Upstream's lowering computes with such elements in another way than XLA."""
-    first, *_, last = elements = [_element(value) for value in (*op.operands, *op.results)]
+    first, *_, last = elements = [element_type(value.type) for value in (*op.operands, *op.results)]
     return (isinstance(first, ir.FloatType) and isinstance(last, ir.IntegerType)) or any(
         type_.is_unsigned or type_.width == 1 if isinstance(type_, ir.IntegerType) else not _is_wide_float(type_)
         for type_ in elements
     )
 
 
-def _is_wide_float(type_: Any) -> bool:
+def _is_wide_float(type_: Type) -> bool:
     return isinstance(type_, ir.FloatType) and type_.width > 16
 
 
-def _needs_rows(op: Any) -> bool:
+def _needs_rows(op: Operation) -> bool:
     """LLVM has it only for vectors of one dimension, or for positions that are constant."""
     is_static = "static_position" in op.attributes and all(at >= 0 for at in op.attributes["static_position"])
-    return not is_static and any(isinstance(t, ir.VectorType) and t.rank > 1 for t in _within(_types_of(op)))
+    return not is_static and any(isinstance(t, ir.VectorType) and t.rank > 1 for t in types_within(_types_of(op)))
 
 
 _SOME_ENCODING = "#sparse_tensor.encoding<{map = (i) -> (i : dense)}>"
-_ON_TYPES: dict[str, Callable[[Any], bool]] = {
-    "tensor": _is_tensor,
-    "memref": lambda type_: isinstance(type_, ir.MemRefType | ir.UnrankedMemRefType),
+_ON_TYPES: dict[str, Callable[[Type], bool]] = {
+    "tensor": is_tensor,
+    "memref": is_memref,
     "vector": lambda type_: isinstance(type_, ir.VectorType),
     "sparse": _is_sparse,
     "small_float": lambda type_: _is_float(type_, 8),
     "float_up_to_32": lambda type_: _is_float(type_, 32),
     "integer": lambda type_: isinstance(type_, ir.IntegerType),
     "signed_or_unsigned": lambda type_: isinstance(type_, ir.IntegerType) and not type_.is_signless,
-    "affine_layout": lambda type_: (
-        isinstance(type_, ir.MemRefType)
-        and isinstance(type_.layout, ir.AffineMapAttr)
-        and type_.affine_map != ir.AffineMap.get_identity(type_.rank)
-    ),
+    "affine_layout": lambda type_: isinstance(type_, ir.MemRefType) and not is_strided(type_),
 }
 """An op meets one of these if any of its types, or any part of one, does."""
-_ON_OPS: dict[str, Callable[[Any], bool]] = {
+_ON_OPS: dict[str, Callable[[Operation], bool]] = {
     "unranked_operand": lambda op: any(isinstance(value.type, ir.UnrankedTensorType) for value in op.operands),
     "unranked_result": lambda op: any(isinstance(type_, ir.UnrankedTensorType) for type_ in op.results.types),
-    "tensor_result": lambda op: any(map(_is_tensor, op.results.types)),
+    "tensor_result": lambda op: any(map(is_tensor, op.results.types)),
     "rank_0_result": lambda op: op.result.type.rank == 0,
     "unlike_xla": _is_unlike_xla,
     "rounding_mode": lambda op: "roundingmode" in op.attributes,
@@ -139,6 +117,6 @@ _ON_OPS: dict[str, Callable[[Any], bool]] = {
         if op.name == "memref.alloca"
         else any(isinstance(type_, ir.UnrankedMemRefType) for type_ in op.results.types)
     ),
-    "rounded_twice": lambda op: _is_float(_element(op.result), 32 if op.name == "math.fpowi" else 16),
+    "rounded_twice": lambda op: _is_float(element_type(op.result.type), 32 if op.name == "math.fpowi" else 16),
     "needs_rows": _needs_rows,
 }

@@ -10,16 +10,16 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from imlir.shared import queries
 from imlir.shared.bindings import ir, linalg
 from imlir.shared.errors import Error, Note, Span
-from imlir.shared.syntax.types import DYNAMIC, numbers_in
+from imlir.shared.ir_types import Module, Native, Operation, Value
+from imlir.shared.queries import as_affine, constant_value, dim_position, element_type, has_layout, is_within, mixed
+from imlir.shared.syntax.types import DYNAMIC
 from imlir.worker.ir import editing
-from imlir.worker.ir.builder import Builder
+from imlir.worker.ir.builder import Builder, Index, Operand
 from imlir.worker.passes.gpu import emulation
-from imlir.worker.passes.gpu.building import ancestors, is_within, known
 
 CHECK = "imlir.check"
 _HELPER = f"""
@@ -54,7 +54,6 @@ func.func private @{_IN_THREAD}(%holds: i1, %check: i64, %first: index, %second:
   return
 }}"""
 _STRUCTURED = r"linalg\.(?!yield|index).*"
-_PREDICATES = {"eq": 0, "ne": 1, "sle": 3, "ult": 6, "ule": 7}
 
 
 @dataclass(frozen=True)
@@ -78,11 +77,11 @@ class Instrumenter:
     def __init__(self) -> None:
         self.checks: list[Check] = []
 
-    def guard_shapes(self, module: Any) -> None:
+    def guard_shapes(self, module: Module) -> None:
         """For IR on tensors, before fusion drops the operands whose sizes may disagree."""
         self._add(module, {_STRUCTURED: _linalg_shapes})
 
-    def guard_launches(self, module: Any) -> None:
+    def guard_launches(self, module: Module) -> None:
         """The sizes that the host of a GPU can compare. Its launch plan makes the checks, so the helper has no body."""
         editing.append_text(module, f"func.func private @{CHECK}(i1, i64, index, index)")
         on_device = ("gpu.launch", "gpu.module", "scf.forall", "scf.parallel", "affine.parallel")
@@ -90,16 +89,19 @@ class Instrumenter:
             module, {_STRUCTURED: _linalg_shapes, r"memref\.copy": _same_sizes}, lambda op: is_within(op, on_device)
         )
 
-    def guard_accesses(self, module: Any) -> None:
+    def guard_accesses(self, module: Module) -> None:
         """For IR on buffers, in which linalg ops still stand."""
         self._add(module, _ACCESS_CHECKS)
 
-    def guard_assertions(self, module: Any) -> None:
+    def guard_assertions(self, module: Module) -> None:
         """After async has been lowered, which gives an assertion in a task a meaning of its own."""
         self._add(module, {r"cf\.assert": _assertion})
 
     def _add(
-        self, module: Any, table: Mapping[str, Callable[[_Site], None]], skips: Callable[[Any], bool] = lambda op: False
+        self,
+        module: Module,
+        table: Mapping[str, Callable[[_Site], None]],
+        skips: Callable[[Operation], bool] = lambda op: False,
     ) -> None:
         by_name: dict[str, Callable[[_Site], None] | None] = {}
         count = len(self.checks)
@@ -109,7 +111,7 @@ class Instrumenter:
             if name not in by_name:
                 by_name[name] = next((add for pattern, add in table.items() if re.fullmatch(pattern, name)), None)
             if (add := by_name[name]) and not skips(op):
-                holders = list(ancestors(op)) if emulates else []
+                holders = list(queries.ancestors(op)) if emulates else []
                 if not any(str(queries.symbol_name(outer)).startswith(emulation.PREFIX) for outer in holders):
                     add(_Site(op, self.checks, any(emulation.ON_DEVICE in outer.attributes for outer in holders)))
         if count == 0 and self.checks:
@@ -119,50 +121,33 @@ class Instrumenter:
 
 
 class _Site(Builder):
-    def __init__(self, op: Any, checks: list[Check], is_in_thread: bool) -> None:
+    def __init__(self, op: Operation, checks: list[Check], is_in_thread: bool) -> None:
         super().__init__(op)
         self._kind, self._helper = (_ThreadCheck, _IN_THREAD) if is_in_thread else (Check, CHECK)
         self.subject = op
         self._checks = checks
 
-    def require(self, holds: Any, message: str, *numbers: Any) -> None:
+    def require(self, holds: Value, message: str, *numbers: Operand) -> None:
         self._checks.append(self._kind(message, queries.span_of(self.subject.location)))
-        shown = [self.index(number) for number in (*numbers, 0, 0)[:2]]
-        self.call(self._helper, [holds, self.constant(len(self._checks) - 1, "i64"), *shown])
+        self.call(self._helper, [holds, self.constant(len(self._checks) - 1, "i64"), *(*numbers, 0, 0)[:2]])
 
-    def compare(self, predicate: str, left: Any, right: Any, message: str) -> None:
-        """For indices, each an `int` where it is known."""
-        if isinstance(left, int) and isinstance(right, int):
-            verdicts = {"eq": left == right, "sle": left <= right, "ult": 0 <= left < right, "ule": 0 <= left <= right}
+    def compare(self, predicate: str, left: Operand, right: Operand, message: str) -> None:
+        """For indices. What is known to hold needs no check."""
+        low, high = self.index(left).known, self.index(right).known
+        if low is not None and high is not None:
+            verdicts = {"eq": low == high, "sle": low <= high, "ult": 0 <= low < high, "ule": 0 <= low <= high}
             if verdicts[predicate]:
                 return
-        self.require(self.holds(predicate, self.index(left), self.index(right)), message, left, right)
-
-    def holds(self, predicate: str, left: Any, right: Any) -> Any:
-        flags = re.sub(r"(i\d+|index)(?=>?$)", "i1", str(left.type))
-        return self.value("arith.cmpi", [left, right], flags, predicate=f"{_PREDICATES[predicate]} : i64")
-
-    def index(self, number: Any) -> Any:
-        return self.constant(number) if isinstance(number, int) else number
-
-    def size(self, buffer: Any, axis: int) -> Any:
-        size = buffer.type.shape[axis]
-        dialect = "memref" if isinstance(buffer.type, ir.MemRefType) else "tensor"
-        return size if size != DYNAMIC else self.value(f"{dialect}.dim", [buffer, self.constant(axis)], "index")
-
-    def arithmetic(self, name: str, left: Any, right: Any) -> Any:
-        if isinstance(left, int) and isinstance(right, int):
-            return {"addi": left + right, "muli": left * right}[name]
-        return self.value(f"arith.{name}", [self.index(left), self.index(right)], "index")
+        self.require(self.holds(left, predicate, right), message, left, right)
 
 
-def _buffer_and_indices(op: Any) -> tuple[Any, Sequence[Any]]:
+def _buffer_and_indices(op: Operation) -> tuple[Value, Sequence[Value]]:
     operands = list(op.operands)
     at = int(op.name.endswith((".store", ".atomic_rmw")))
     return operands[at], operands[at + 1 : at + 1 + operands[at].type.rank]
 
 
-def _bounds_message(op: Any, axis: int) -> str:
+def _bounds_message(op: Operation, axis: int) -> str:
     verb = "read" if "load" in op.name else "write"
     return f"out-of-bounds {verb}: index {{0}} in dimension {axis}, whose size is {{1}}"
 
@@ -170,7 +155,7 @@ def _bounds_message(op: Any, axis: int) -> str:
 def _access(site: _Site) -> None:
     buffer, indices = _buffer_and_indices(site.subject)
     for axis, index in enumerate(indices):
-        site.compare("ult", known(index), site.size(buffer, axis), _bounds_message(site.subject, axis))
+        site.compare("ult", site.folded(index), site.dim(buffer, axis), _bounds_message(site.subject, axis))
 
 
 def _vector_access(site: _Site) -> None:
@@ -181,19 +166,18 @@ def _vector_access(site: _Site) -> None:
     lanes = (op.results if op.name == "vector.load" else op.operands)[0].type.shape
     if isinstance(buffer.type.element_type, ir.VectorType) or not 0 < len(lanes) <= len(indices):
         return
-    sizes = [site.size(buffer, axis) for axis in range(len(indices))]
+    sizes = [site.dim(buffer, axis) for axis in range(len(indices))]
     reaches = [1] * (len(indices) - len(lanes)) + lanes
-    ends = [site.arithmetic("addi", known(index), reach) for index, reach in zip(indices, reaches, strict=True)]
+    ends = [site.folded(index) + reach for index, reach in zip(indices, reaches, strict=True)]
     verb, last = "read" if op.results else "write", len(indices) - 1
     for axis in range(len(indices) - len(lanes), len(indices)):
         end, size = ends[axis], sizes[axis]
-        if axis == last and editing.shaped_type(buffer).layout is None:
-            end, size = 1, 1
+        if axis == last and not has_layout(buffer.type):
+            end = size = site.index(1)
             for outer, extent in zip(ends, sizes, strict=True):
-                start = site.arithmetic("muli", site.arithmetic("addi", end, -1), extent)
-                end, size = site.arithmetic("addi", start, outer), site.arithmetic("muli", size, extent)
+                end, size = (end - 1) * extent + outer, size * extent
         message = f"out-of-bounds {verb}: the vector ends at {{0}} in dimension {axis}, whose size is {{1}}"
-        site.require(site.holds("ule", site.index(end), site.index(size)), message, ends[axis], sizes[axis])
+        site.require(site.holds(end, "ule", size), message, ends[axis], sizes[axis])
 
 
 def _subview(site: _Site) -> None:
@@ -201,22 +185,19 @@ def _subview(site: _Site) -> None:
     source, *dynamic = op.operands
     remaining = iter(dynamic)
     offsets, sizes, steps = (
-        [known(next(remaining)) if number == DYNAMIC else number for number in op.attributes[f"static_{name}"]]
-        for name in ("offsets", "sizes", "strides")
+        map(site.folded, mixed(op.attributes[f"static_{name}"], remaining)) for name in ("offsets", "sizes", "strides")
     )
     for axis, (offset, size, step) in enumerate(zip(offsets, sizes, steps, strict=True)):
-        limit = site.size(source, axis)
-        if not isinstance(step, int) or step < 0:
+        limit = site.dim(source, axis)
+        if step.known is None or step.known < 0:
             continue
         message = f"out-of-bounds slice: it {{verb}} at {{{{0}}}} in dimension {axis}, whose size is {{{{1}}}}"
-        if step > 1:
+        if step.known > 1:
             # The sparsifier takes every other coordinate of a tensor even if it has none.
-            furthest = site.index(site.arithmetic("addi", limit, step - 1))
-            site.require(site.holds("ule", site.index(offset), furthest), message.format(verb="starts"), offset, limit)
+            site.require(site.holds(offset, "ule", limit + (step - 1)), message.format(verb="starts"), offset, limit)
         else:
             site.compare("ule", offset, limit, message.format(verb="starts"))
-        span = site.arithmetic("addi", site.arithmetic("muli", site.arithmetic("addi", size, -1), step), 1)
-        site.compare("sle", site.arithmetic("addi", offset, span), limit, message.format(verb="ends"))
+        site.compare("sle", offset + ((size - 1) * step + 1), limit, message.format(verb="ends"))
 
 
 def _same_sizes(site: _Site) -> None:
@@ -229,18 +210,14 @@ def _same_sizes(site: _Site) -> None:
         rank = site.value("memref.rank", [source], "index")
         site.compare("eq", rank, target.type.rank, "the rank is {0}, where {1} is needed")
     for axis, wanted in enumerate(target.type.shape):
-        if is_cast and wanted == DYNAMIC:
-            continue
-        is_ranked = isinstance(source.type, ir.MemRefType)
-        size = (
-            site.size(source, axis) if is_ranked else site.value("memref.dim", [source, site.constant(axis)], "index")
-        )
-        site.compare("eq", size, site.size(target, axis), f"dimension {axis} has the size {{0}}, where {{1}} is needed")
+        if not is_cast or wanted != DYNAMIC:
+            message = f"dimension {axis} has the size {{0}}, where {{1}} is needed"
+            site.compare("eq", site.dim(source, axis), site.dim(target, axis), message)
 
 
 def _allocation(site: _Site) -> None:
     for size in list(site.subject.operands)[: site.subject.result.type.shape.count(DYNAMIC)]:
-        site.require(site.holds("sle", site.constant(0), size), "cannot allocate a dimension of size {0}", size)
+        site.require(site.holds(0, "sle", size), "cannot allocate a dimension of size {0}", size)
 
 
 def _linalg_shapes(site: _Site) -> None:
@@ -250,46 +227,47 @@ def _linalg_shapes(site: _Site) -> None:
         return
     maps = linalg.get_indexing_maps(op) or ()
     accesses = [
-        (at, axis, expression, site.size(buffer, axis))
+        (at, axis, expression, site.dim(buffer, axis))
         for at, (buffer, attribute) in enumerate(zip(op.operands, maps, strict=False))
         if isinstance(buffer.type, ranked)
         for axis, expression in enumerate(attribute.value.results)
     ]
-    ranges: dict[int, tuple[int, Any]] = {}
+    ranges: dict[int, tuple[int, Index]] = {}
     for at, axis, expression, size in accesses:
-        if re.fullmatch(r"d\d+", str(expression)):
-            first, extent = ranges.setdefault(numbers_in(str(expression))[0], (at, size))
+        if (loop := dim_position(expression)) is not None:
+            first, extent = ranges.setdefault(loop, (at, size))
             if extent is not size:
                 message = f"sizes disagree: dimension {axis} of operand #{at} is {{0}}, but operand #{first} has {{1}}"
                 site.compare("eq", size, extent, message)
-    loops = len(ranges)
     for at, axis, expression, size in accesses:
-        if not re.fullmatch(r"d\d+", str(expression)) and not re.search(r"-|mod", str(expression)):
-            last = [site.index(site.arithmetic("addi", ranges[loop][1], -1)) for loop in range(loops)]
-            mapping = ir.AffineMapAttr.get(ir.AffineMap.get(loops, 0, [expression]))
-            reach = site.arithmetic("addi", site.value("affine.apply", last, "index", map=mapping), 1)
+        if dim_position(expression) is None and _never_falls(expression):
+            reach = site.affine_apply(expression, [ranges[loop][1] - 1 for loop in range(len(ranges))]) + 1
             message = (
                 f"out of bounds: the loops need {{0}} elements in dimension {axis} of operand #{at}, which has {{1}}"
             )
             site.compare("sle", reach, size, message)
 
 
+def _never_falls(expression: Native) -> bool:
+    """It has no negative number and no `mod`."""
+    if (binary := as_affine(ir.AffineBinaryExpr, expression)) is not None:
+        return as_affine(ir.AffineModExpr, binary) is None and _never_falls(binary.lhs) and _never_falls(binary.rhs)
+    return (constant := as_affine(ir.AffineConstantExpr, expression)) is None or constant.value >= 0
+
+
 def _division(site: _Site) -> None:
     dividend, divisor = site.subject.operands
-    if isinstance(number := known(divisor), int) and number not in (0, -1):
+    if constant_value(divisor) not in (None, 0, -1):
         return
-    site.require(
-        _everywhere(site, site.holds("ne", divisor, site.constant(0, divisor.type))), "integer division by zero"
-    )
-    element = getattr(divisor.type, "element_type", divisor.type)
+    site.require(_everywhere(site, site.holds(divisor, "ne", 0)), "integer division by zero")
+    element = element_type(divisor.type)
     if re.search(r"si?$|\.s", site.subject.name) and isinstance(element, ir.IntegerType) and element.width > 1:
-        lowest = site.constant(-(1 << element.width - 1), divisor.type)
-        is_safe = [site.holds("ne", dividend, lowest), site.holds("ne", divisor, site.constant(-1, divisor.type))]
+        is_safe = [site.holds(dividend, "ne", -(1 << element.width - 1)), site.holds(divisor, "ne", -1)]
         either = site.value("arith.ori", is_safe, is_safe[0].type)
         site.require(_everywhere(site, either), f"integer overflow: the lowest `{element}` is divided by -1")
 
 
-def _everywhere(site: _Site, flags: Any) -> Any:
+def _everywhere(site: _Site, flags: Value) -> Value:
     if not isinstance(flags.type, ir.VectorType):
         return flags
     flat = site.value("vector.shape_cast", [flags], f"vector<{math.prod(flags.type.shape)}xi1>")

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from imlir.shared.bindings import ir, linalg
 from imlir.shared.errors import Error
+from imlir.shared.ir_types import Native, Operation
 from imlir.shared.protocol.programs import Program
+from imlir.shared.queries import as_affine, dim_position, static, trip_count
 from imlir.shared.syntax.pipelines import Step
 from imlir.shared.syntax.types import function_type, shaped
 from imlir.worker.ir import context, editing
@@ -61,49 +62,43 @@ def _static_caller(name: str, program: Program, shapes: Sequence[tuple[int, ...]
     }}"""
 
 
-def _inside(op: Any) -> int:
+def _inside(op: Operation) -> int:
     return sum(_of(member.operation) for region in op.regions for block in region for member in block)
 
 
-def _of(op: Any) -> int:
+def _of(op: Operation) -> int:
     if _UNKNOWN_WORK.fullmatch(op.name):
         raise _Uncountable
     if op.name in ("math.fma", "vector.fma") or _ARITHMETIC.fullmatch(op.name):
-        type_ = shaped(str(op.results[0].type))
-        return (1 + op.name.endswith("fma")) * math.prod(map(_static, type_.sizes if type_ else ()))
+        return (1 + op.name.endswith("fma")) * math.prod(map(_static, static(getattr(op.result.type, "shape", ()))))
     each = _inside(op)
     return each and each * _repeats(op)
 
 
-def _repeats(op: Any) -> int:
+def _repeats(op: Operation) -> int:
     if op.name == "scf.for":
-        return len(range(*map(_constant, op.operands[:3])))
+        return _static(trip_count(op.operands[:3]))
     if op.name == "affine.for":
-        bounds = (
-            re.fullmatch(r"\(\) -> \((-?\d+)\)", str(op.attributes[f"{end}BoundMap"].value))
-            for end in ("lower", "upper")
-        )
-        start, stop = (_static(bound and int(bound[1])) for bound in bounds)
+        start, stop = (_constant(op.attributes[f"{end}BoundMap"].value) for end in ("lower", "upper"))
         return len(range(start, stop, op.attributes["step"].value))
     if not op.name.startswith("linalg."):
         raise _Uncountable
     maps = linalg.get_indexing_maps(op)
     extents = {
-        str(subscript): size
+        dim_position(subscript): size
         for value, indexing in zip(op.operands, maps, strict=True)
         for subscript, size in zip(indexing.value.results, getattr(value.type, "shape", ()), strict=False)
         if size >= 0
     }
-    return math.prod(_static(extents.get(f"d{loop}")) for loop in range(maps[0].value.n_dims))
+    return math.prod(_static(extents.get(loop)) for loop in range(maps[0].value.n_dims))
 
 
-def _constant(value: Any) -> int:
-    if not (isinstance(value, ir.OpResult) and value.owner.operation.name == "arith.constant"):
-        raise _Uncountable
-    return value.owner.attributes["value"].value
+def _constant(map_: Native) -> int:
+    constant = None if map_.n_inputs or len(map_.results) != 1 else as_affine(ir.AffineConstantExpr, map_.results[0])
+    return _static(None if constant is None else constant.value)
 
 
-def _static(size: Any) -> int:
+def _static(size: int | None) -> int:
     if size is None:
         raise _Uncountable
     return size

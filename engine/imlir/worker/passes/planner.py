@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from imlir.shared import queries
 from imlir.shared.errors import Error, Lack, Note
+from imlir.shared.ir_types import Operation
 from imlir.shared.protocol.passes import LEVELS, Rule
+from imlir.shared.queries import operations, span_of
 from imlir.shared.syntax import pipelines
 from imlir.shared.syntax.pipelines import Step
 from imlir.worker.ir.survey import Survey
@@ -65,7 +65,7 @@ def emulate_gpu(run: PipelineRun) -> None:
 def _lower_to_nvvm(run: PipelineRun, rules: Sequence[Rule]) -> None:
     """The kernels reach NVVM. The host's code stays in arith, memref and cf, from which a launch plan is read."""
     if unfit := run.survey.matching(_NOT_FOR_A_GPU):
-        raise _stuck_error([op for op in queries.operations(run.module) if op.name in unfit], "nvvm", {})
+        raise _stuck_error([op for op in operations(run.module) if op.name in unfit], "nvvm", {})
     _settle(run, "linalg", rules)
     _follow(run, ROUTES["fusion"])
     _settle(run, "memref", rules)
@@ -73,8 +73,8 @@ def _lower_to_nvvm(run: PipelineRun, rules: Sequence[Rule]) -> None:
     _settle(run, "cf", [rule for rule in rules if rule.name not in _ONCE_OUTLINED])
     _follow(run, [rule for rule in rules if rule.level in ("llvm", "nvvm") and not _FOR_THE_CPU.search(rule.name)])
     _follow(run, ROUTES["kernels"])
-    homes = [op for op in queries.operations(run.module) if op.name == "gpu.module"]
-    left = [op for home in homes for op in queries.operations(home)[1:] if not op.name.startswith(("llvm.", "nvvm."))]
+    homes = [op for op in operations(run.module) if op.name == "gpu.module"]
+    left = [op for home in homes for op in operations(home)[1:] if not op.name.startswith(("llvm.", "nvvm."))]
     if left:
         raise _stuck_error(left, "nvvm", {})
 
@@ -106,7 +106,7 @@ def _settle(run: PipelineRun, level: str, rules: Sequence[Rule]) -> None:
             left_over.clear()
             run.apply(Step("canonicalize"), "folds what the conversions left behind", keep_idle=False)
     stuck = _stuck(run.survey, due, level)
-    raise _stuck_error([op for op in queries.operations(run.module)[1:] if op.name in stuck], level, tried)
+    raise _stuck_error([op for op in operations(run.module)[1:] if op.name in stuck], level, tried)
 
 
 def _next_rule(survey: Survey, rules: Sequence[Rule], left_over: dict[Rule, Counter[str]]) -> Rule | None:
@@ -143,10 +143,11 @@ def _stuck(survey: Survey, rules: Sequence[Rule], level: str) -> Counter[str]:
     return sum((survey.matching(rule.removes, rule.where) for rule in rules if not rule.may_leave), Counter())
 
 
-def _stuck_error(ops: Sequence[Any], level: str, tried: dict[str, list[str]]) -> Error:
+def _stuck_error(ops: Sequence[Operation], level: str, tried: dict[str, list[str]]) -> Error:
     if not ops:
         return Error(f"the passes did not settle in {_MOST_STEPS} steps")
-    op = min(ops, key=_innocence(tried))
+    # Casts, and ops that hold others, are usually left only because something else is.
+    op = min(ops, key=lambda op: (op.name.startswith("builtin."), op.name in tried, bool(op.regions)))
     passes = list(dict.fromkeys(tried.get(op.name, ())))
     attempts = (
         f"tried {', '.join(f'`{name}`' for name in passes)}" if passes else "no pass in the planner's table removes it"
@@ -156,12 +157,7 @@ def _stuck_error(ops: Sequence[Any], level: str, tried: dict[str, list[str]]) ->
     types = ", ".join(dict.fromkeys(f"`{value.type}`" for value in [*op.operands, *op.results]))
     return Error(
         f"cannot lower `{op.name}`{f' on {types}' if types else ''} to {level}",
-        queries.span_of(op.location),
+        span_of(op.location),
         notes=notes,
         help="`session.add_lowering_rule` teaches the planner a pass that removes it",
     )
-
-
-def _innocence(tried: dict[str, list[str]]) -> Callable[[Any], tuple[bool, bool, bool]]:
-    """Casts, and ops that hold others, are usually left only because something else is."""
-    return lambda op: (op.name.startswith("builtin."), op.name in tried, bool(op.regions))

@@ -7,31 +7,31 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from imlir.shared import abi, queries
 from imlir.shared.bindings import ir
-from imlir.shared.errors import Error
-from imlir.shared.syntax.types import DYNAMIC, bit_width, function_type, is_integer, shaped
+from imlir.shared.errors import Error, Span
+from imlir.shared.ir_types import Block, Module, Operation, Type, Value
+from imlir.shared.queries import blocks_of, callee_of, generic_text, is_strided, mixed, operand_groups, ops_of, static
+from imlir.shared.syntax import types
 from imlir.shared.typespec import dtype_of
 from imlir.worker.ir import context, editing
+from imlir.worker.ir.builder import INTEGER_PREDICATES, Builder
 from imlir.worker.passes import checks
 from imlir.worker.passes.checks import Check
-from imlir.worker.passes.gpu import callees, serial
-from imlir.worker.passes.gpu.building import blocks_of, known, operand_groups, ops_of
+from imlir.worker.passes.gpu import serial
 from imlir_runner import plans
 
-_COMPARISONS = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 HOST_ENTRY = "imlir.host"
 
 
-def bits_of(type_: Any) -> int:
-    return bit_width(str(type_)) if is_integer(str(type_)) else 8 * width_of(type_)
+def bits_of(type_: Type | str) -> int:
+    return types.bit_width(str(type_)) if types.is_integer(str(type_)) else 8 * width_of(type_)
 
 
-def width_of(type_: Any) -> int:
+def width_of(type_: Type | str) -> int:
     """In bytes."""
     codec = abi.codec_of(str(type_))
     if codec is None or isinstance(codec, abi.Address | abi.Unranked):
@@ -40,19 +40,19 @@ def width_of(type_: Any) -> int:
 
 
 class Reader:
-    def __init__(self, module: Any, kernels: Mapping[tuple[str, str], str], known_checks: Sequence[Check]) -> None:
-        self.globals: dict[str, Any] = {}
+    def __init__(self, module: Module, kernels: Mapping[tuple[str, str], str], known_checks: Sequence[Check]) -> None:
+        self.globals: dict[str, Operation] = {}
         """The ops of those that the plan uses, by name."""
         self._module, self._kernels, self._checks = module, kernels, known_checks
-        self._numbers: dict[Any, int] = {}
+        self._numbers: dict[Value, int] = {}
         self._counter = itertools.count()
 
-    def blocks(self, function: Any) -> list[dict[str, Any]]:
+    def blocks(self, function: Operation) -> list[dict[str, object]]:
         self._blocks = blocks_of(function)
         return [self._block(block) for block in self._blocks]
 
-    def _block(self, block: Any) -> dict[str, Any]:
-        self._steps: list[dict[str, Any]] = []
+    def _block(self, block: Block) -> dict[str, object]:
+        self._steps: list[dict[str, object]] = []
         arguments = self._numbered(block.arguments)
         for self._op in ops_of(block):
             name = self._op.name
@@ -63,10 +63,10 @@ class Reader:
         return {"arguments": arguments, "steps": self._steps}
 
     @property
-    def _span(self) -> Any:
+    def _span(self) -> Span | None:
         return queries.span_of(self._op.location)
 
-    def _numbered(self, values: Sequence[Any]) -> list[int]:
+    def _numbered(self, values: Sequence[Value | int]) -> list[int]:
         """An `int` among them gets a step of its own."""
         numbers = []
         for value in values:
@@ -77,7 +77,7 @@ class Reader:
                 numbers.append(self._numbers.setdefault(value, next(self._counter)))
         return numbers
 
-    def _add(self, kind: str, operands: Sequence[Any] | None = None, **fields: Any) -> None:
+    def _add(self, kind: str, operands: Sequence[Value | int] | None = None, **fields: object) -> None:
         inputs = self._numbered(list(self._op.operands) if operands is None else operands)
         place = self._span and list(self._span[:3])
         self._steps.append({"op": kind, "in": inputs, "out": self._numbered(self._op.results), "at": place, **fields})
@@ -89,8 +89,8 @@ class Reader:
         attribute, type_ = self._op.attributes["value"], self._op.result.type
         if isinstance(attribute, ir.FloatAttr):
             number = int.from_bytes(np.array(attribute.value, dtype_of(str(type_))).tobytes(), "little")
-        elif is_integer(str(type_)):
-            number = int(attribute.value) if isinstance(attribute, ir.BoolAttr) else int(str(attribute).split()[0])
+        elif isinstance(attribute, ir.IntegerAttr | ir.BoolAttr):
+            number = int(attribute.value)
         else:
             return self._refuse()
         return self._add("constant", value=plans.wrapped(number, bits_of(type_)))
@@ -100,21 +100,18 @@ class Reader:
         assert match
         function, sign = match[1] or match[2] or "cast", match[3]
         if self._op.name == "arith.cmpi":
-            predicate = _COMPARISONS[self._op.attributes["predicate"].value]
+            predicate = INTEGER_PREDICATES[self._op.attributes["predicate"].value]
             function, sign = predicate[-2:], predicate[:-2]
         unsigned = bits_of(self._op.operands[0].type) if sign == "u" else 0
         self._add("integer", function=function, unsigned=unsigned, bits=bits_of(self._op.result.type))
 
     def _allocate(self) -> None:
         type_ = self._op.result.type
-        parts = shaped(str(type_))
-        layout = parts and parts.strided()
-        if not layout:
+        if not is_strided(type_):
             return self._refuse()
-        shape = _mixed(type_.shape, iter(self._op.operands))
-        return self._add(
-            "allocate", shape, width=width_of(type_.element_type), strides=layout[0], offset=layout[1] or 0
-        )
+        shape, (strides, offset) = mixed(type_.shape, self._op.operands), type_.get_strides_and_offset()
+        layout = {"strides": static(strides), "offset": static([offset])[0] or 0}
+        return self._add("allocate", shape, width=width_of(type_.element_type), **layout)
 
     def _global(self) -> None:
         name = self._op.attributes["name"].value
@@ -126,13 +123,13 @@ class Reader:
 
     def _view(self) -> None:
         source, *dynamic = self._op.operands
-        static = [n for name in ("offsets", "sizes", "strides") for n in self._op.attributes[f"static_{name}"]]
-        self._add("view", [source, *_mixed(static, iter(dynamic))])
+        numbers = [n for name in ("offsets", "sizes", "strides") for n in self._op.attributes[f"static_{name}"]]
+        self._add("view", [source, *mixed(numbers, dynamic)])
 
     def _retype(self) -> None:
         source, shift, *sizes = self._op.operands
         type_ = self._op.result.type
-        self._add("retype", [source, shift, *_mixed(type_.shape, iter(sizes))], width=width_of(type_.element_type))
+        self._add("retype", [source, shift, *mixed(type_.shape, sizes)], width=width_of(type_.element_type))
 
     def _launch(self) -> None:
         groups = operand_groups(self._op)
@@ -141,7 +138,7 @@ class Reader:
         if vector := next((value for value in groups[11] if isinstance(value.type, ir.VectorType)), None):
             raise Error(f"a kernel cannot take a `{vector.type}` from the host", help="pass it in a memref")
         home, *_, kernel = self._op.attributes["kernel"].value
-        operands = [*(size for (size,) in groups[1:7]), *(groups[10] or [0]), *groups[11]]
+        operands = [*(size for (size,) in groups[1:7]), groups[10][0] if groups[10] else 0, *groups[11]]
         widths = [0 if isinstance(value.type, ir.MemRefType) else width_of(value.type) for value in groups[11]]
         self._add("launch", operands, kernel=self._kernels[home, kernel], widths=widths)
 
@@ -150,27 +147,26 @@ class Reader:
         self._add("check", message=f"assertion failed: {message}")
 
     def _call(self) -> None:
-        if callees.callee_of(self._op) == checks.CHECK:
+        if callee_of(self._op) == checks.CHECK:
             holds, number, *shown = self._op.operands
-            self._add("check", [holds, *shown], message=self._checks[known(number)].message)
+            self._add("check", [holds, *shown], message=self._checks[number.owner.attributes["value"].value].message)
         elif serial.needs_host(self._op):
             self._on_host()
         else:
-            raise Error(f"`@{callees.callee_of(self._op)}` returns a buffer and cannot be inlined, as a GPU needs")
+            raise Error(f"`@{callee_of(self._op)}` returns a buffer and cannot be inlined, as a GPU needs")
 
     def _on_host(self) -> None:
         """The op alone, as a function for the CPU."""
-        op, callee = self._op, callees.callee_of(self._op)
-        type_ = function_type((str(value.type) for value in op.operands), map(str, op.results.types))
+        op, callee = self._op, callee_of(self._op)
+        type_ = types.function_type((str(value.type) for value in op.operands), map(str, op.results.types))
         module = context.parse(f'func.func private @"{HOST_ENTRY}"{type_}')
         block = module.body.operations[0].regions[0].blocks.append(*(value.type for value in op.operands))
-        copy = op.clone(ir.InsertionPoint(block))
-        for at, argument in enumerate(block.arguments):
-            copy.operands[at] = argument
-        ir.Operation.create("func.return", operands=list(copy.results), ip=ir.InsertionPoint(block))
+        at = Builder(op)
+        with at.inside(block):
+            at.op("func.return", at.like(op, block.arguments, op.results.types).results)
         if callee:
             editing.top_level(self._module, "func.func")[callee].clone(ir.InsertionPoint(module.body))
-        source = queries.generic_text(module, enable_debug_info=True)
+        source = generic_text(module, enable_debug_info=True)
         self._add("host", what=f"`@{callee}`" if callee else f"`{op.name}`", source=source, type=type_)
 
     def _jump(self) -> None:
@@ -193,10 +189,6 @@ class Reader:
         for target, case in zip(targets, cases, strict=False):
             target["if"] = case
         self._add("jump", flag, targets=targets)
-
-
-def _mixed(static: Sequence[int], dynamic: Any) -> list[Any]:
-    return [next(dynamic) if number == DYNAMIC else number for number in static]
 
 
 _READERS: dict[str, Callable[[Reader], None]] = {

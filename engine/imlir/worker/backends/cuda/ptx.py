@@ -6,13 +6,14 @@ import functools
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from imlir.shared import bindings, queries
+from imlir.shared import bindings
 from imlir.shared.bindings import ir
-from imlir.shared.errors import Error, Note
+from imlir.shared.errors import Error, Note, Span
+from imlir.shared.ir_types import Module, Native, Operation
+from imlir.shared.queries import diagnostic_of, operations, span_of
 from imlir.shared.typespec import dtype_of
 from imlir.worker import serve
 from imlir.worker.ir import editing
@@ -29,7 +30,7 @@ _TYPE_OR_NUMBER = re.compile(
 )
 
 
-def kernel_names(module: Any) -> Mapping[tuple[str, str], str]:
+def kernel_names(module: Module) -> Mapping[tuple[str, str], str]:
     """For the module and the name of each kernel, its name in PTX, which has one scope and few letters."""
     names: dict[tuple[str, str], str] = {}
     for home_name, home in editing.top_level(module, "gpu.module").items():
@@ -40,7 +41,7 @@ def kernel_names(module: Any) -> Mapping[tuple[str, str], str]:
     return names
 
 
-def of_module(module: Any) -> str:
+def of_module(module: Module) -> str:
     """All its kernels, with what they need of libdevice."""
     serve.announce("compiling kernels to PTX")
     llvm, names = _llvm(), kernel_names(module)
@@ -74,32 +75,33 @@ def of_module(module: Any) -> str:
     return str(machine.emit_assembly(whole))
 
 
-def _targets(home: Any) -> str:
+def _targets(home: Operation) -> str:
+    """As text, since the bindings have no API for `#nvvm.target`."""
     return str(home.attributes["targets"]) if "targets" in home.attributes else ""
 
 
-def _place_of(module: Any, name: str) -> Any:
-    calls = (op for op in queries.operations(module) if op.name == "llvm.call" and "callee" in op.attributes)
-    return next((queries.span_of(op.location) for op in calls if op.attributes["callee"].value == name), None)
+def _place_of(module: Module, name: str) -> Span | None:
+    calls = (op for op in operations(module) if op.name == "llvm.call" and "callee" in op.attributes)
+    return next((span_of(op.location) for op in calls if op.attributes["callee"].value == name), None)
 
 
-def _for_target(part: Any, machine: Any) -> Any:
+def _for_target(part: Native, machine: Native) -> Native:
     part.triple, part.data_layout = _TRIPLE, str(machine.target_data)
     return part
 
 
-def _translated(home: Any, context: Any) -> Any:
+def _translated(home: Operation, context: Native) -> Native:
     try:
         text = bindings.llvm.translate_module_to_llvmir(home)
         # Upstream defines dynamic workgroup memory as empty, and only a declaration gets the launch's size.
         text = re.sub(r"= internal (addrspace\(3\) global \[0 x i8\]) undef", r"= external \1", text)
         return _llvm().parse_assembly(_in_older_syntax(text), context)
     except ir.MLIRError as error:
-        said = queries.diagnostic_of(error)
+        said = diagnostic_of(error)
         raise Error(f"cannot translate a kernel to LLVM IR: {said.message}", said.span) from None
     except RuntimeError as error:
         notes = [Note(str(error).strip())]
-        raise Error("llvmlite's LLVM cannot read a kernel", queries.span_of(home.location), notes=notes) from None
+        raise Error("llvmlite's LLVM cannot read a kernel", span_of(home.location), notes=notes) from None
 
 
 def _in_older_syntax(text: str) -> str:
@@ -127,7 +129,7 @@ def _in_hexadecimal(literal: str, type_: str) -> str:
 
 
 @functools.cache
-def _llvm() -> Any:
+def _llvm() -> Native:
     import llvmlite.binding as llvm
 
     llvm.initialize_all_targets()

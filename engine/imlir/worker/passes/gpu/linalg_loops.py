@@ -8,23 +8,23 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from imlir.shared import queries
 from imlir.shared.bindings import ir, linalg
+from imlir.shared.ir_types import Module, Native, Operation, Value
+from imlir.shared.queries import body_of, dim_position, enum_word, operations, ops_in, users
+from imlir.worker.ir.builder import Builder, Operand, segments
 from imlir.worker.passes.gpu import callees, host_ops
-from imlir.worker.passes.gpu.building import GpuBuilder, Index, body_of, ops_of, segments
 
 _COMMUTES = re.compile(r"arith\.((add|mul)[if]|(and|or|xor)i|(max|min)\w+)")
 _LEAST_SHARED_REDUCTION = 128
 
 
-def run(module: Any) -> None:
-    for op in queries.operations(module):
+def run(module: Module) -> None:
+    for op in operations(module):
         # Upstream would call a library for a copy with strides, and a kernel has none.
         if op.name == "memref.copy" and all(isinstance(value.type, ir.MemRefType) for value in op.operands):
-            host_ops.structured(GpuBuilder(op), "linalg.copy", *op.operands)
+            host_ops.structured(Builder(op), "linalg.copy", *op.operands)
             op.erase()
     for op in reversed(callees.host_ops(module)):
         is_on_buffers = op.name.startswith("linalg.") and len(op.regions) and not op.results
@@ -35,130 +35,111 @@ def run(module: Any) -> None:
                 op.erase()
 
 
-def _loop_of(expression: Any) -> int | None:
-    match = re.fullmatch(r"d(\d+)", str(expression))
-    return int(match[1]) if match else None
+_Point = dict[int, Operand]
+"""The counters of some of an op's loops."""
 
 
 class _Nest:
-    def __init__(self, op: Any, maps: Sequence[Any]) -> None:
-        self._op = op
+    def __init__(self, op: Operation, maps: Sequence[Native]) -> None:
+        self._op, self._at = op, Builder(op)
         self._accesses = list(zip(op.operands, maps, strict=True))
-        *self._ops, self._yield = ops_of(body_of(op))
+        *self._ops, self._yield = ops_in(op)
         split = len(maps) - len(self._yield.operands)
         self._inputs, self._outputs = self._accesses[:split], self._accesses[split:]
         self._loops = range(maps[0].n_dims)
-        iterators = op.attributes.get("iterator_types", ())
-        written = [{_loop_of(e) for e in map_.results if "d" in str(e)} for _, map_ in self._outputs]
+        iterators = op.attributes.get("iterator_types") or ()
+        written = [
+            {dim_position(e) for e in map_.results if not isinstance(e, ir.AffineConstantExpr)}
+            for _, map_ in self._outputs
+        ]
         self._parallel = [loop for loop in self._loops if written and loop in written[0]]
         self._reduced = [loop for loop in self._loops if loop not in self._parallel]
         self._bounds = {
-            _loop_of(expression): (buffer, axis)
+            dim_position(expression): (buffer, axis)
             for buffer, map_ in self._accesses
             for axis, expression in enumerate(map_.results)
         }
         self.is_regular = (
             all(loops == set(self._parallel) for loops in written)
             and all(loop in self._bounds for loop in self._loops)
-            and not any("reduction" in str(kind) for loop, kind in enumerate(iterators) if loop in self._parallel)
+            and not any(enum_word(kind) == "reduction" for loop, kind in enumerate(iterators) if loop in self._parallel)
         )
         """Whether each point of the parallel loops has one element of each output to itself."""
 
     def build(self) -> None:
-        at = GpuBuilder(self._op)
-        self._sizes = [at.size(*self._bounds[loop]) for loop in self._loops]
+        self._sizes = [self._at.dim(*self._bounds[loop]) for loop in self._loops]
         if self._parallel:
-            self._parallel_loop(at, self._parallel, [], self._element)
+            self._parallel_loop(self._parallel, [], self._element)
         else:
-            self._element(at, {})
+            self._element({})
 
-    def _parallel_loop(self, at: GpuBuilder, loops: Sequence[int], start: Sequence[Any], body: Any) -> Any:
-        rank = len(loops)
-        bounds = [0] * rank + [self._sizes[loop] for loop in loops] + [1] * rank
+    def _parallel_loop(
+        self, loops: Sequence[int], start: Sequence[Value], body: Callable[[_Point], object]
+    ) -> Operation:
+        """With values to start from, `body` ends with the `scf.reduce` that adds to them."""
+        at, rank = self._at, len(loops)
+        operands: list[Operand] = [*[0] * rank, *(self._sizes[loop] for loop in loops), *[1] * rank, *start]
         sizes = segments(rank, rank, rank, len(start))
-        types = [value.type for value in start]
-        op = at.op("scf.parallel", [*map(at.index, bounds), *start], types, 1, operandSegmentSizes=sizes)
-        at.fill(
-            op.regions[0],
-            ["index"] * rank,
-            "scf.reduce",
-            lambda inside, *indices: body(inside, dict(zip(loops, indices, strict=True))),
-        )
+        op = at.op("scf.parallel", operands, [value.type for value in start], 1, operandSegmentSizes=sizes)
+        with at.inside(block := at.new_block(op.regions[0], *["index"] * rank)):
+            body(dict(zip(loops, block.arguments, strict=True)))
+            if not start:
+                at.op("scf.reduce")
         return op
 
-    def _element(self, at: GpuBuilder, point: dict[int, Any]) -> None:
-        places = [(buffer, self._indices(at, map_, point)) for buffer, map_ in self._outputs]
-        start = [at.load(buffer, *indices) for buffer, indices in places]
+    def _element(self, point: _Point) -> None:
+        places = [(buffer, self._indices(map_, point)) for buffer, map_ in self._outputs]
+        start = [self._at.load(buffer, *indices) for buffer, indices in places]
         combiner = self._combiner()
-        totals = self._shared(at, point, start, combiner) if combiner else self._serial(at, point, start)
+        totals = self._shared(point, start, combiner) if combiner else self._serial(point, start)
         for total, (buffer, indices) in zip(totals, places, strict=True):
-            at.store(total, buffer, *indices)
+            self._at.store(total, buffer, *indices)
 
-    def _serial(self, at: GpuBuilder, point: dict[int, Any], totals: Sequence[Any]) -> list[Any]:
+    def _serial(self, point: _Point, totals: Sequence[Value]) -> list[Value]:
         loop = next((loop for loop in self._reduced if loop not in point), None)
         if loop is None:
-            values = self._computed(at, point, totals, self._ops)
+            values = self._computed(point, totals, self._ops)
             return [values.get(value, value) for value in self._yield.operands]
-        return at.loop(
-            0, self._sizes[loop], 1, lambda inside, i, *sums: self._serial(inside, point | {loop: i}, sums), totals
-        )
+        return self._at.carry((0, self._sizes[loop], 1), totals, lambda i, sums: self._serial(point | {loop: i}, sums))
 
-    def _combiner(self) -> Any:
+    def _combiner(self) -> Operation | None:
         """The op that adds a term, if a reduction runs along memory: one thread for each sum would not coalesce."""
-        lengths = [self._sizes[loop] for loop in self._reduced]
-        is_short = all(isinstance(n, int) for n in lengths) and math.prod(lengths) < _LEAST_SHARED_REDUCTION
-        along = [_loop_of(map_.results[len(map_.results) - 1]) for _, map_ in self._inputs if len(map_.results)]
+        lengths = [self._sizes[loop].known for loop in self._reduced]
+        is_short = None not in lengths and math.prod(n or 0 for n in lengths) < _LEAST_SHARED_REDUCTION
+        along = [dim_position(map_.results[len(map_.results) - 1]) for _, map_ in self._inputs if len(map_.results)]
         arguments = list(body_of(self._op).arguments)
         if is_short or len(self._outputs) != 1 or len(arguments) != len(self._accesses):
             return None
-        users = [use.owner.operation for use in arguments[-1].uses]
-        is_plain = len(users) == 1 and _COMMUTES.fullmatch(users[0].name) and users[0].parent == self._op
-        is_yielded = is_plain and [use.owner.operation for use in users[0].result.uses] == [self._yield]
-        return users[0] if is_yielded and all(loop in self._reduced for loop in along) else None
+        found = users(arguments[-1])
+        is_plain = len(found) == 1 and _COMMUTES.fullmatch(found[0].name) and found[0].parent == self._op
+        is_yielded = is_plain and users(found[0].result) == [self._yield]
+        return found[0] if is_yielded and all(loop in self._reduced for loop in along) else None
 
-    def _shared(self, at: GpuBuilder, point: dict[int, Any], start: Sequence[Any], combiner: Any) -> list[Any]:
-        total = list(body_of(self._op).arguments)[-1]
+    def _shared(self, point: _Point, start: Sequence[Value], combiner: Operation) -> list[Value]:
+        at, total = self._at, list(body_of(self._op).arguments)[-1]
         term = next(value for value in combiner.operands if value != total)
-        others = [op for op in self._ops if op != combiner]
-        loop = self._parallel_loop(
-            at,
-            self._reduced,
-            start,
-            lambda inside, rest: [self._computed(inside, point | rest, [], others).get(term, term)],
-        )
-        draft = ops_of(body_of(loop))[-1]
-        reduction = GpuBuilder(draft).op("scf.reduce", draft.operands, [], 1)
-        draft.erase()
-        at.fill(
-            reduction.regions[0],
-            [term.type] * 2,
-            "scf.reduce.return",
-            lambda inside, *pair: [inside.value(combiner.name, pair, term.type)],
-        )
-        return list(loop.results)
 
-    def _computed(
-        self, at: GpuBuilder, point: dict[int, Any], totals: Sequence[Any], ops: Sequence[Any]
-    ) -> dict[Any, Any]:
+        def add(rest: _Point) -> None:
+            values = self._computed(point | rest, [], [op for op in self._ops if op != combiner])
+            (region,) = at.op("scf.reduce", [values.get(term, term)], [], 1).regions
+            at.fill(region, [term.type] * 2, "scf.reduce.return", lambda *x: [at.value(combiner.name, x, term.type)])
+
+        return list(self._parallel_loop(self._reduced, start, add).results)
+
+    def _computed(self, point: _Point, totals: Sequence[Value], ops: Sequence[Operation]) -> dict[Value, Value]:
         """What each value of the op's body is, at one point of all the loops."""
         elements = [
-            at.load(value, *self._indices(at, map_, point)) if isinstance(value.type, ir.MemRefType) else value
+            self._at.load(value, *self._indices(map_, point)) if isinstance(value.type, ir.MemRefType) else value
             for value, map_ in self._inputs
         ]
         values = dict(zip(body_of(self._op).arguments, [*elements, *totals], strict=False))
         for op in ops:
             if op.name == "linalg.index":
-                values[op.result] = point[op.attributes["dim"].value]
+                values[op.result] = self._at.index(point[op.attributes["dim"].value]).value
             else:
-                at.copy(op, values)
+                self._at.clone([op], values)
         return values
 
-    def _indices(self, at: GpuBuilder, map_: Any, point: dict[int, Any]) -> list[Index]:
-        def index(expression: Any) -> Any:
-            if (loop := _loop_of(expression)) is not None:
-                return point[loop]
-            single = ir.AffineMapAttr.get(ir.AffineMap.get(len(self._loops), 0, [expression]))
-            operands = [at.index(point.get(loop, 0)) for loop in self._loops]
-            return at.value("affine.apply", operands, "index", map=single)
-
-        return [index(expression) for expression in map_.results]
+    def _indices(self, map_: Native, point: _Point) -> list[Operand]:
+        counters = [point.get(loop, 0) for loop in self._loops]
+        return [self._at.affine_apply(expression, counters).value for expression in map_.results]

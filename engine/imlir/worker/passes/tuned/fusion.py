@@ -7,21 +7,15 @@ accesses that have not been checked yet. So a stretch is copied to a function of
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from imlir.shared import queries
+from imlir.shared.ir_types import Block, Module, Operation, Value
+from imlir.shared.queries import constant_value, is_memref, mixed, operations, ops_in, producer, types_within, users
+from imlir.worker.ir.builder import Builder
 from imlir.worker.ir.editing import replace
 from imlir.worker.passes.tuned import products, transforms
-from imlir.worker.passes.tuned.building import KernelBuilder, outlined
-from imlir.worker.passes.tuned.structure import (
-    is_check,
-    is_parameter,
-    ops_of,
-    producer,
-    structured,
-    structured_in,
-    users,
-)
+from imlir.worker.passes.tuned.structure import is_check, is_parameter, structured, structured_in
+from imlir.worker.passes.tuned.transforms import outlined
 
 _RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 _FUSION = (
@@ -33,8 +27,8 @@ _FUSION = (
 )
 
 
-def run(module: Any) -> None:
-    for op in queries.operations(module):
+def run(module: Module) -> None:
+    for op in operations(module):
         if op.name == "tensor.dim":
             _resolve(op)
         elif op.name == "tensor.extract" and len(op.operands) == 1:
@@ -43,52 +37,49 @@ def run(module: Any) -> None:
     for stretch in [stretch for block in blocks for stretch in _stretches(block)]:
         if len(stretch) > 1:
             _fuse(stretch)
-    for op in queries.operations(module):
+    for op in operations(module):
         if op.name == "tensor.dim":
             _resolve(op)
 
 
-def _resolve(query: Any) -> None:
+def _resolve(query: Operation) -> None:
     """To ask a tensor for its size would keep it from being fused away, or have it allocated for nothing."""
     tensor = query.operands[0] = _destination(query.operands[0])
-    source, axis = map(producer, query.operands)
-    if source is not None and source.name == "tensor.empty" and axis is not None and axis.name == "arith.constant":
-        dynamic = iter(source.operands)
-        sizes = dict(enumerate(next(dynamic) if size < 0 else size for size in tensor.type.shape))
-        if (size := sizes.get(axis.attributes["value"].value)) is not None:
-            replace(query, [KernelBuilder(query).index(size).value])
+    if source := producer(tensor, "tensor.empty"):
+        sizes = dict(enumerate(mixed(tensor.type.shape, source.operands)))
+        if (axis := constant_value(query.operands[1])) in sizes:
+            replace(query, [Builder(query).index(sizes[axis]).value])
 
 
-def _unwrap(extraction: Any) -> None:
+def _unwrap(extraction: Operation) -> None:
     """StableHLO's reductions come with each scalar wrapped in a tensor, which would be an allocation."""
-    wrapping = producer(extraction.operands[0])
-    if wrapping is not None and wrapping.name == "tensor.from_elements":
+    if wrapping := producer(extraction.operands[0], "tensor.from_elements"):
         replace(extraction, [wrapping.operands[0]])
         if not users(wrapping.result):
             wrapping.erase()
 
 
-def _destination(value: Any) -> Any:
+def _destination(value: Value) -> Value:
     """The tensor at the start of the chain of `outs` that leads to it."""
     while (op := producer(value)) and op.name.startswith("linalg.") and op.regions:
         value = op.operands[len(op.operands) - len(op.results) + value.result_number]
     return value
 
 
-def _stretches(block: Any) -> Iterator[list[Any]]:
+def _stretches(block: Block) -> Iterator[list[Operation]]:
     """Ops that can all move down to the last of them. A stretch ends where another op needs one of its results."""
-    stretch: list[Any] = []
-    made: set[Any] = set()
-    for op in [op.operation for op in block.operations]:
+    stretch: list[Operation] = []
+    made: set[Value] = set()
+    for op in queries.ops_of(block):
         if _is_fusable(op):
             stretch.append(op)
             made.update(op.results)
-        elif any(_may_change_tensors(inner) or not made.isdisjoint(inner.operands) for inner in queries.operations(op)):
+        elif any(_may_change_tensors(inner) or not made.isdisjoint(inner.operands) for inner in operations(op)):
             yield stretch
             stretch, made = [], set()
 
 
-def _is_fusable(op: Any) -> bool:
+def _is_fusable(op: Operation) -> bool:
     if op.name in _RESHAPES:
         return all(value.type.has_static_shape for value in (op.operands[0], op.result))
     found = structured(op)
@@ -101,13 +92,13 @@ def _is_fusable(op: Any) -> bool:
     return all(len(subscript) < 2 for access in found.accesses for subscript in access.subscripts)
 
 
-def _may_change_tensors(op: Any) -> bool:
+def _may_change_tensors(op: Operation) -> bool:
     """A tensor that is tied to a buffer must be read where it was."""
     is_opaque = op.name.startswith("bufferization.") or ("call" in op.name and not is_check(op))
-    return is_opaque or any("memref<" in str(value.type) for value in op.operands)
+    return is_opaque or any(map(is_memref, types_within(value.type for value in op.operands)))
 
 
-def _fuse(stretch: Sequence[Any]) -> None:
+def _fuse(stretch: Sequence[Operation]) -> None:
     for op in filter(None, map(structured, stretch)):
         # An `outs` that only gives the shape would count as a use.
         if len(op.outputs) == 1 and not op.reduced and not op.outputs[0].is_read:
@@ -117,29 +108,29 @@ def _fuse(stretch: Sequence[Any]) -> None:
     # Upstream fuses only a value with one use, so to return a value keeps it as it is.
     function, arguments = outlined(stretch, "imlir.stretch", [*wanted, *_broadcast_results(stretch, made)])
     transforms.run_passes(function, *_FUSION)
-    *body, end = ops_of(function)
-    mapping = dict(zip(function.regions[0].blocks[0].arguments, arguments, strict=True))
-    KernelBuilder(stretch[-1]).copy(body, mapping)
-    fused = [producer(mapping[op.results[0]]) for op in body]
+    *body, end = ops_in(function)
+    mapping = dict(zip(queries.body_of(function).arguments, arguments, strict=True))
+    Builder(stretch[-1]).clone(body, mapping)
+    fused = [mapping[op.results[0]].owner.operation for op in body]
     for old, new in zip(wanted, [mapping[value] for value in end.operands], strict=False):
         if new in _results(fused):
             _keep_destination(old, new)
         old.replace_all_uses_with(new)
-    for op in (function, *reversed(stretch)):
-        op.erase()
+    for spent in (function, *reversed(stretch)):
+        spent.erase()
     _reuse_inputs(_without_unused(fused))
 
 
-def _results(ops: Sequence[Any]) -> set[Any]:
+def _results(ops: Sequence[Operation]) -> set[Value]:
     """Values stand in for ops in sets, since an op's hash changes with its operands."""
     return {value for op in ops for value in op.results}
 
 
-def _is_used_only_for(value: Any, results: set[Any]) -> bool:
+def _is_used_only_for(value: Value, results: set[Value]) -> bool:
     return all(not results.isdisjoint(user.results) for user in users(value))
 
 
-def _without_unused(ops: Sequence[Any]) -> list[Any]:
+def _without_unused(ops: Sequence[Operation]) -> list[Operation]:
     kept = []
     for op in reversed(ops):
         if any(map(users, op.results)):
@@ -149,53 +140,52 @@ def _without_unused(ops: Sequence[Any]) -> list[Any]:
     return kept[::-1]
 
 
-def _broadcast_results(stretch: Sequence[Any], made: set[Any]) -> list[Any]:
+def _broadcast_results(stretch: Sequence[Operation], made: set[Value]) -> list[Value]:
     """Computed values that are used many times over. Fused, they would be computed as often."""
     found = []
     for op in filter(None, map(structured, stretch)):
         for access in op.inputs:
             if len(access.loops) < len(op.extents):
                 value = access.value
-                while value in made and _only_moves(producer(value)):
-                    value = producer(value).operands[0]
+                while value in made and _only_moves(value.owner.operation):
+                    value = value.owner.operands[0]
                 found += [value] if value in made else []
     return found
 
 
-def _only_moves(op: Any) -> bool:
-    return op.name in _RESHAPES or (len(op.operands) == 2 and len(ops_of(op)) == 1)
+def _only_moves(op: Operation) -> bool:
+    return op.name in _RESHAPES or (len(op.operands) == 2 and len(ops_in(op)) == 1)
 
 
-def _keep_destination(old: Any, new: Any) -> None:
+def _keep_destination(old: Value, new: Value) -> None:
     """Upstream gives each result a new tensor. In a loop that updated one in place, that would allocate each time."""
     destination = _destination(old)
     source = producer(destination)
     is_new = source is not None and source.name.startswith(("tensor.empty", "arith.constant", *_RESHAPES))
     is_given = not is_new and not is_parameter(destination)
     if is_given and destination.type == new.type:
-        _write_into(producer(new), destination)
+        _write_into(new.owner.operation, destination)
 
 
-def _reuse_inputs(fused: Sequence[Any]) -> None:
+def _reuse_inputs(fused: Sequence[Operation]) -> None:
     """An elementwise op that is the last to read an intermediate result writes over it, while it is in the cache."""
-    earlier: set[Any] = set()
+    earlier: set[Value] = set()
     for op in fused:
         earlier.update(op.results)
         if (found := structured(op)) is None:
             continue
         output = found.outputs[0]
         for access in found.inputs:
-            is_alike = access.type == output.type and access.subscripts == output.subscripts
-            is_intermediate = access.value in earlier and producer(access.value).name == "linalg.generic"
+            is_alike = access.value.type == output.value.type and access.subscripts == output.subscripts
+            is_intermediate = access.value in earlier and producer(access.value, "linalg.generic")
             if is_alike and is_intermediate and _is_used_only_for(access.value, earlier):
                 _write_into(op, access.value)
 
 
-def _write_into(op: Any, destination: Any) -> None:
+def _write_into(op: Operation, destination: Value) -> None:
     """If it has one result, and fills a new tensor with it."""
     found = structured(op)
     if found is None or len(op.results) != 1:
         return
-    source = producer(found.outputs[0].value)
-    if source is not None and source.name == "tensor.empty" and found.overwrites(source.result):
+    if (source := producer(found.outputs[0].value, "tensor.empty")) and found.overwrites(source.result):
         op.operands[len(op.operands) - 1] = destination

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from imlir.shared import queries
 from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Module, Operation
+from imlir.shared.queries import is_memref, is_tensor, operations, types_within
 from imlir.worker.ir import editing
 from imlir.worker.passes.tuned import transforms
-from imlir.worker.passes.tuned.building import name_of
+from imlir.worker.passes.tuned.transforms import name_of
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     called = callees(module)
     functions = editing.top_level(module, "func.func").values()
     if not any(name_of(op) in called and _may_fuse(op) for op in functions):
@@ -28,12 +27,12 @@ def run(module: Any) -> None:
     transforms.run_passes(module.operation, 'inline{default-pipeline=""}')
 
 
-def callees(module: Any) -> set[str]:
+def callees(module: Module) -> set[str]:
     """The functions that are called, or whose address is taken."""
     keys = {"func.call": "callee", "func.constant": "value"}
-    return {op.attributes[keys[op.name]].value for op in queries.operations(module) if op.name in keys}
+    return {op.attributes[keys[op.name]].value for op in operations(module) if op.name in keys}
 
 
-def _may_fuse(function: Any) -> bool:
-    type_ = str(function.attributes["function_type"])
-    return len(function.regions[0].blocks) == 1 and "tensor<" in type_ and "memref<" not in type_
+def _may_fuse(function: Operation) -> bool:
+    types = list(types_within([function.attributes["function_type"].value]))
+    return len(function.regions[0].blocks) == 1 and any(map(is_tensor, types)) and not any(map(is_memref, types))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from imlir.shared import queries
-from imlir.shared.syntax.types import is_float, is_integer
+from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Block, Module, Operation
+from imlir.shared.queries import generic_text, ops_of
 from imlir.worker.ir import editing
+from imlir.worker.ir.builder import Builder
 from imlir.worker.passes.tuned import KERNEL, costs, overlap, products, tiling, transforms
-from imlir.worker.passes.tuned.building import KernelBuilder, name_of, outlined
 from imlir.worker.passes.tuned.structure import Structured, is_check, structured_in, touches_no_element
+from imlir.worker.passes.tuned.transforms import name_of, outlined
 
 # Beside the heaviest op, one with less than this share of its work is not worth compiling twice as long for.
 _LEAST_SHARE = 1 / 8192
@@ -19,7 +20,7 @@ _LONGEST_GROUP = 16
 _HOSTS = re.compile(r"func\.func|scf\..*|affine\..*|memref\.alloca_scope")
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     functions = [op for name, op in editing.top_level(module, "func.func").items() if not name.startswith("imlir.")]
     candidates = [op for function in functions for op in structured_in(function) if _is_tunable(op)]
     least = max((costs.work(op.op) for op in candidates), default=0) * _LEAST_SHARE
@@ -39,15 +40,15 @@ def _is_tunable(op: Structured) -> bool:
         outer.name == "builtin.module"
         and not op.op.results
         and op.work() > 0
-        and all(is_float(access.type.element) or is_integer(access.type.element) for access in op.accesses)
+        and all(isinstance(access.element, ir.FloatType | ir.IntegerType | ir.IndexType) for access in op.accesses)
         and overlap.is_reorderable(op)
     )
 
 
-def _groups(block: Any, tunable: dict[Any, Structured]) -> Iterator[list[Structured]]:
+def _groups(block: Block, tunable: dict[Operation, Structured]) -> Iterator[list[Structured]]:
     """From the last op backwards. A group's ops can all move down to its last."""
     group: list[Structured] = []
-    for op in reversed([op.operation for op in block.operations]):
+    for op in reversed(ops_of(block)):
         found = tunable.get(op)
         if found and group and _can_lead(found, group):
             group.insert(0, found)
@@ -78,13 +79,13 @@ def _outline(group: Sequence[Structured], known: dict[str, str]) -> None:
     function, arguments = outlined(ops, KERNEL)
     transforms.run_passes(function, "linalg-generalize-named-ops", "canonicalize")
     # The layers of a model repeat, and are compiled once.
-    name = known.setdefault(queries.generic_text(function).replace(name_of(function), ""), name_of(function))
+    name = known.setdefault(generic_text(function).replace(name_of(function), ""), name_of(function))
     if name != name_of(function):
         function.erase()
-    at = KernelBuilder(ops[-1])
+    at = Builder(ops[-1])
     if (is_safe := overlap.condition(at, group)) is None:
         at.call(name, arguments)
     else:
-        at.branch(is_safe, lambda: at.call(name, arguments), lambda: at.copy(ops, {}))
+        at.branch(is_safe, lambda: at.call(name, arguments).results, lambda: at.clone(ops, {}))
     for op in ops:
         op.erase()

@@ -5,24 +5,24 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
-from imlir.shared.syntax.types import bit_width
-from imlir.worker.passes.tuned.building import Index, KernelBuilder, Layout
-from imlir.worker.passes.tuned.structure import VIEWS, Access, Structured, is_parameter, producer
+from imlir.shared.ir_types import Value
+from imlir.shared.queries import bit_width, producer
+from imlir.worker.ir.builder import Builder, Index
+from imlir.worker.passes.tuned.structure import VIEWS, Access, Layout, Structured, is_parameter
 
 _ALLOCATIONS = ("memref.alloc", "memref.alloca")
 
 
-def root(buffer: Any) -> Any:
+def root(buffer: Value) -> Value:
     """What it is a view of."""
-    while (op := producer(buffer)) and op.name in VIEWS:
+    while op := producer(buffer, *VIEWS):
         buffer = op.operands[0]
     return buffer
 
 
-def is_allocated_here(buffer: Any) -> bool:
-    return (op := producer(root(buffer))) is not None and op.name in _ALLOCATIONS
+def is_allocated_here(buffer: Value) -> bool:
+    return producer(root(buffer), *_ALLOCATIONS) is not None
 
 
 def is_reorderable(op: Structured) -> bool:
@@ -45,28 +45,28 @@ def doubtful_pairs(ops: Sequence[Structured]) -> list[tuple[Access, Access]]:
     ]
 
 
-def _are_apart(first: Any, second: Any) -> bool:
-    def is_known(buffer: Any) -> bool:
+def _are_apart(first: Value, second: Value) -> bool:
+    def is_known(buffer: Value) -> bool:
         op = producer(buffer)
         return op.name in (*_ALLOCATIONS, "memref.get_global") if op else is_parameter(buffer)
 
     return first != second and is_known(first) and is_known(second) and any(map(is_allocated_here, (first, second)))
 
 
-def condition(at: KernelBuilder, ops: Sequence[Structured]) -> Any:
+def condition(at: Builder, ops: Sequence[Structured]) -> Value | None:
     """What must hold at run time for the ops to be reordered, or `None` if that is certain."""
-    strided = {a.value: a for op in ops for a in op.accesses if a.type.layout and None in a.strides}
-    strides = [stride for access in strided.values() for stride in at.layout(access).strides]
-    facts = [at.holds(at.index(0), "slt", stride) for stride in strides if stride.known is None]
-    for output in {access.value: access for op in ops for access in op.outputs if access.type.layout}.values():
-        facts += _is_one_to_one(at, at.layout(output))
+    strided = {a.value: a for op in ops for a in op.accesses if a.has_layout and None in a.strides}
+    strides = [stride for access in strided.values() for stride in access.layout(at).strides]
+    facts = [at.holds(0, "slt", stride) for stride in strides if stride.known is None]
+    for output in {access.value: access for op in ops for access in op.outputs if access.has_layout}.values():
+        facts += _is_one_to_one(at, output.layout(at))
     for pair in doubtful_pairs(ops):
         (start, end), (other_start, other_end) = (_addresses(at, access) for access in pair)
         facts += _either(at, (end, other_start), (other_end, start))
     return functools.reduce(lambda *both: at.value("arith.andi", both, "i1"), facts) if facts else None
 
 
-def _is_one_to_one(at: KernelBuilder, layout: Layout) -> list[Any]:
+def _is_one_to_one(at: Builder, layout: Layout) -> list[Value]:
     """No two indices lead to one element if, of any two dimensions, one steps over all that the other reaches."""
     axes = [(size, stride) for size, stride in zip(layout.sizes, layout.strides, strict=True) if size.known != 1]
     return [
@@ -76,16 +76,16 @@ def _is_one_to_one(at: KernelBuilder, layout: Layout) -> list[Any]:
     ]
 
 
-def _either(at: KernelBuilder, *pairs: tuple[Index, Index]) -> list[Any]:
+def _either(at: Builder, *pairs: tuple[Index, Index]) -> list[Value]:
     """That the first of some pair is at most its second: a flag, or nothing if that is certain."""
     if any(low.known is not None and high.known is not None and low.known <= high.known for low, high in pairs):
         return []
     return [at.value("arith.ori", [at.holds(low, "sle", high) for low, high in pairs], "i1")]
 
 
-def _addresses(at: KernelBuilder, access: Access) -> tuple[Index, Index]:
-    layout = at.layout(access)
-    size = 1 << (-(-bit_width(access.type.element) // 8) - 1).bit_length()
+def _addresses(at: Builder, access: Access) -> tuple[Index, Index]:
+    layout = access.layout(at)
+    size = 1 << (-(-bit_width(access.element) // 8) - 1).bit_length()
     base = at.index(at.value("memref.extract_aligned_pointer_as_index", [layout.base], "index"))
     start = base + layout.offset * size
     return start, start + layout.span * size

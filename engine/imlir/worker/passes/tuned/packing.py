@@ -8,20 +8,31 @@ copy whole operands through memory, and a convolution's windows with them.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
-from imlir.shared.syntax.types import bit_width, is_float
+from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Module, Type, Value
+from imlir.shared.queries import bit_width, with_element
+from imlir.shared.syntax.types import DYNAMIC
+from imlir.worker.ir.builder import Builder, Index, Operand, segments
 from imlir.worker.passes.tuned import products, target, transforms
-from imlir.worker.passes.tuned.blocking import Blocking, Span
-from imlir.worker.passes.tuned.building import Index, KernelBuilder, kernels_of
-from imlir.worker.passes.tuned.matrices import Matrices
-from imlir.worker.passes.tuned.panels import Panels, Strip
 from imlir.worker.passes.tuned.products import Factor, Product
 from imlir.worker.passes.tuned.structure import Structured, is_only, structured_in
+from imlir.worker.passes.tuned.transforms import kernels_of
+
+# Half of a small second-level cache. The rest is for the rows that stream past.
+_BLOCK_BITS = 8 * 256 << 10
+_DEEPEST_LAYER = 576
+_TILE_ROWS = 6
+# Each task packs for itself, which takes as long as a few rows do.
+_FEWEST_ROWS = 96
+_TASKS_PER_THREAD = 4
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     for kernel in kernels_of(module):
         ops = structured_in(kernel)
         if not ops or not is_only(kernel, ops) or (product := products.recognised(ops[-1])) is None:
@@ -36,20 +47,20 @@ def run(module: Any) -> None:
             transforms.rewrite(kernel)
 
 
-def _multiply(op: Structured, product: Product, start: Any) -> None:
+def _multiply(op: Structured, product: Product, start: Value | None) -> None:
     """`start` is the scalar that the sums begin with, or `None` to add to what the result holds."""
-    at = KernelBuilder(op.op)
-    matrices = functools.partial(Matrices, at, at.extents(op), product.batch)
+    at = Builder(op.op)
+    matrices = functools.partial(_Matrices, at, op.measured(at), product.batch)
     left = matrices(product.left, product.rows, product.depth)
     right = matrices(product.right, product.depth, product.columns)
     result = matrices(Factor(product.result, None), product.rows, product.columns)
     sizes = (result.batch.size, result.rows.size, result.columns.size, left.columns.size)
-    blocking = Blocking(result.element, *sizes)
+    blocking = _Blocking(result.element, *sizes)
 
-    with at.parallel(result.batch.size, blocking.rows.count, blocking.columns.count) as (matrix, down, across):
+    with _forall(at, result.batch.size, blocking.rows.count, blocking.columns.count) as (matrix, down, across):
         rows, columns = blocking.rows.piece(down), blocking.columns.piece(across)
-        strip = Strip(at, blocking, left, matrix, result.element)
-        panels = Panels(at, blocking, right, matrix, result.element)
+        strip = _Strip(at, blocking, left, matrix, result.element)
+        panels = _Panels(at, blocking, right, matrix, result.element)
         # With no depth there is still one layer, which writes `start`.
         with at.loop(0, blocking.layers.count.at_least(1)) as layer:
             depth = blocking.layers.piece(layer)
@@ -59,22 +70,281 @@ def _multiply(op: Structured, product: Product, start: Any) -> None:
             with at.loop(rows.start, rows.start + rows.length, blocking.tile_rows) as top:
                 numbers = strip.move_to(top)
                 places = [result.batch.offset(matrix) + result.rows.offset(row) + columns.start for row in numbers]
-                with at.loop(0, columns.length.parts(blocking.tile_columns)) as panel:
+                with at.loop(0, columns.length.ceildiv(blocking.tile_columns)) as panel:
                     tiles.prefetch(places, panel)
                     strip.prefetch_next(top, panel)
                     tiles.write(tiles.sums(strip, panels, panel, depth), places, panel)
+
+
+@contextmanager
+def _forall(at: Builder, *counts: Index) -> Iterator[list[Index]]:
+    bounds = {"LowerBound": 0, "UpperBound": DYNAMIC, "Step": 1}
+    attributes = {f"static{name}": ir.DenseI64ArrayAttr.get([n] * len(counts)) for name, n in bounds.items()}
+    loop = at.op("scf.forall", counts, [], 1, operandSegmentSizes=segments(0, len(counts), 0, 0), **attributes)
+    with at.inside(block := at.new_block(loop.regions[0], *["index"] * len(counts))):
+        yield [at.index(counter) for counter in block.arguments]
+        at.new_block(at.op("scf.forall.in_parallel", [], [], 1).regions[0])
+
+
+@dataclass(frozen=True)
+class _Span:
+    start: Index
+    length: Index
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """A size in pieces of one length, and perhaps a shorter last one."""
+
+    size: Index
+    length: Index
+
+    @classmethod
+    def into(cls, pieces: Index, size: Index, unit: int = 1) -> _Cut:
+        """At most so many pieces, whose length is a multiple of `unit`."""
+        return cls(size, size.ceildiv(pieces.at_least(1)).ceildiv(unit).at_least(1) * unit)
+
+    @property
+    def count(self) -> Index:
+        return self.size.ceildiv(self.length)
+
+    def piece(self, number: Index) -> _Span:
+        start = number * self.length
+        is_even = (self.size % self.length).known == 0
+        return _Span(start, self.length if is_even else (self.size - start).at_most(self.length))
+
+
+class _Blocking:
+    """How a product is cut up: into tiles for the registers, blocks for the cache, and tasks for the threads."""
+
+    def __init__(self, element: Type, batch: Index, rows: Index, columns: Index, depth: Index) -> None:
+        host = target.host
+        # A tile takes three quarters of the registers, and leaves the rest for its factors.
+        widest = host.registers // 8
+        self.lanes = host.vector_bits // bit_width(element)
+        self.tile_vectors = min(widest, columns.ceildiv(self.lanes).known or widest)
+        self.tile_columns = self.tile_vectors * self.lanes
+        tallest = _TILE_ROWS if self.tile_vectors > 1 else _TILE_ROWS + 2
+        self.tile_rows = min(tallest, rows.known or tallest)
+
+        self.layers = _Cut.into(depth.ceildiv(_DEEPEST_LAYER), depth)
+        self.deepest = self.layers.length.known or _DEEPEST_LAYER
+        panels = max(1, _BLOCK_BITS // (self.deepest * self.tile_columns * bit_width(element)))
+        self.columns = _Cut.into(columns.ceildiv(panels * self.tile_columns), columns, self.tile_columns)
+        self.panels = (self.columns.length // self.tile_columns).known or panels
+
+        tasks = rows.at.index(_TASKS_PER_THREAD * host.threads if host.threads > 1 else 1)
+        wanted = tasks.ceildiv((batch * self.columns.count).at_least(1))
+        self.rows = _Cut.into(wanted.at_most(rows // _FEWEST_ROWS), rows, self.tile_rows)
+
+
+class _Side:
+    """Some loops, counted through as one, and where that leads in one operand."""
+
+    def __init__(self, at: Builder, axes: Sequence[tuple[Index, Index]]) -> None:
+        """Each axis is an extent and a stride, the outermost first."""
+        self.size = math.prod((extent for extent, _ in axes), start=at.index(1))
+        self._at = at
+        self._axes: list[tuple[Index, Index]] = []
+        for extent, stride in (axis for axis in axes if axis[0].known != 1):
+            if self._axes and extent.known and stride.known and self._axes[-1][1].known == extent.known * stride.known:
+                extent = extent * self._axes.pop()[0]
+            self._axes.append((extent, stride))
+
+    @property
+    def is_even(self) -> bool:
+        """Whether each step goes as far as the last."""
+        return len(self._axes) <= 1
+
+    @property
+    def has_dense_runs(self) -> bool:
+        return not self._axes or self._axes[-1][1].known == 1
+
+    def offset(self, position: Index) -> Index:
+        total = self._at.index(0)
+        for extent, stride in reversed(self._axes[1:]):
+            total, position = total + position % extent * stride, position // extent
+        return total + position * self._axes[0][1] if self._axes else total
+
+
+class _Matrices:
+    """An operand as a batch of matrices, whatever its layout and however many loops make up a side."""
+
+    def __init__(
+        self, at: Builder, extents: Sequence[Index], batch: Sequence[int], operand: Factor, *sides: Sequence[int]
+    ) -> None:
+        """`sides` are the loops of the rows, and those of the columns."""
+        access = operand.access
+        layout = access.layout(at)
+        pairs = list(zip(access.subscripts, layout.strides, strict=True))
+
+        def stride(loop: int) -> Index:
+            return sum((step * subscript[loop] for subscript, step in pairs if loop in subscript), at.index(0))
+
+        self.batch, self.rows, self.columns = (
+            _Side(at, [(extents[n], stride(n)) for n in side]) for side in (batch, *sides)
+        )
+        self.element, self.cast, self._at = access.element, operand.cast, at
+        self.flat = at.value(
+            "memref.reinterpret_cast",
+            [layout.base, layout.offset, layout.span],
+            f"memref<?x{self.element}, strided<[1], offset: ?>>",
+            static_offsets=f"array<i64: {DYNAMIC}>",
+            static_sizes=f"array<i64: {DYNAMIC}>",
+            static_strides="array<i64: 1>",
+            operandSegmentSizes=segments(1, 1, 1, 0),
+        )
+        """All its elements, by their offsets."""
+
+    def prefetch(self, offset: Index, for_writing: bool) -> None:
+        """What is to be read later goes no nearer than the second-level cache."""
+        hints = {"isWrite": str(for_writing).lower(), "localityHint": f"{3 if for_writing else 2} : i32"}
+        self._at.op("memref.prefetch", [self.flat, offset], isDataCache="true", **hints)
+
+
+class _Factor:
+    """As one task reads it. Past an edge the last row or column repeats, so every tile is whole and inside it."""
+
+    def __init__(self, at: Builder, blocking: _Blocking, source: _Matrices, matrix: Index, element: Type) -> None:
+        self._at, self._blocking, self._source, self._element = at, blocking, source, element
+        self._origin = source.batch.offset(matrix)
+        self._step_offsets = self._scratch(blocking.deepest, "index")
+
+    def _scratch(self, size: int, element: Type | str) -> Value:
+        return self._at.allocate("memref.alloca", f"memref<{size}x{element}>", alignment="64 : i64")
+
+    def _steps(self, side: _Side, depth: _Span) -> Callable[[Index], Index]:
+        """From a step of this layer to its offset. Uneven ones, as in a convolution's window, are looked up."""
+        at = self._at
+        if side.is_even:
+            return lambda step: self._origin + side.offset(depth.start + step)
+        with at.loop(0, depth.length) as step:
+            at.store(self._origin + side.offset(depth.start + step), self._step_offsets, step)
+        return lambda step: at.index(at.load(self._step_offsets, step))
+
+    def _converted(self, value: Value) -> Value:
+        type_ = with_element(value.type, self._element)
+        return self._at.value(self._source.cast, [value], type_) if self._source.cast else value
+
+
+class _Strip(_Factor):
+    """A tile's rows. They are read in place, unless they need converting or their elements lie far apart."""
+
+    def __init__(self, at: Builder, blocking: _Blocking, source: _Matrices, matrix: Index, element: Type) -> None:
+        super().__init__(at, blocking, source, matrix, element)
+        self._is_packed = source.cast is not None or not source.columns.has_dense_runs
+        self._packed = self._scratch(blocking.deepest * blocking.tile_rows, element)
+
+    def begin(self, depth: _Span) -> None:
+        self._depth, self._offset_of = depth, self._steps(self._source.columns, depth)
+
+    def move_to(self, top: Index) -> list[Index]:
+        """Returns the rows' numbers."""
+        numbers = self._rows_from(top)
+        self._rows = [self._source.rows.offset(row) for row in numbers]
+        if self._is_packed:
+            with self._at.loop(0, self._depth.length) as step:
+                for element, place in zip(self._in_place(step), self._places(step), strict=True):
+                    self._at.store(self._converted(element), self._packed, place)
+        return numbers
+
+    def column(self, step: Index) -> list[Value]:
+        if not self._is_packed:
+            return self._in_place(step)
+        return [self._at.load(self._packed, place) for place in self._places(step)]
+
+    def prefetch_next(self, top: Index, panel: Index) -> None:
+        """With each panel, a part of the next strip."""
+        if self._source.columns.is_even and self._source.columns.has_dense_runs:
+            part = -(-self._blocking.deepest // self._blocking.panels)
+            rows = [self._source.rows.offset(row) for row in self._rows_from(top + self._blocking.tile_rows)]
+            stop = ((panel + 1) * part).at_most(self._depth.length)
+            with self._at.loop(panel * part, stop, target.CACHE_LINE_BITS // bit_width(self._source.element)) as step:
+                for row in rows:
+                    self._source.prefetch(row + self._offset_of(step), for_writing=False)
+
+    def _rows_from(self, top: Index) -> list[Index]:
+        return [(top + row).at_most(self._source.rows.size - 1) for row in range(self._blocking.tile_rows)]
+
+    def _in_place(self, step: Index) -> list[Value]:
+        offset = self._offset_of(step)
+        return [self._at.load(self._source.flat, row + offset) for row in self._rows]
+
+    def _places(self, step: Index) -> list[Index]:
+        return [step * len(self._rows) + row for row in range(len(self._rows))]
+
+
+class _Panels(_Factor):
+    """A block's columns, a tile's width at a time, with each step of the depth next to the one before."""
+
+    def __init__(self, at: Builder, blocking: _Blocking, source: _Matrices, matrix: Index, element: Type) -> None:
+        super().__init__(at, blocking, source, matrix, element)
+        self._width = blocking.tile_columns
+        # The spare row keeps the panels from falling on the same sets of the cache.
+        self._panel_size = (blocking.deepest + 1) * self._width
+        self._packed = self._scratch(blocking.panels * self._panel_size, element)
+        self._column_offsets = self._scratch(self._width, "index")
+        self._type = f"vector<{self._width}x{source.element}>"
+
+    def row(self, panel: Index, step: Index, vector: str) -> list[Value]:
+        places = (self._place(panel, step) + lane for lane in range(0, self._width, self._blocking.lanes))
+        return [self._at.value("vector.load", [self._packed, place], vector) for place in places]
+
+    def pack(self, depth: _Span, columns: _Span) -> None:
+        at, side = self._at, self._source.columns
+        offset_of = self._steps(self._source.rows, depth)
+        is_dense = side.is_even and side.has_dense_runs
+        whole = columns.length // self._width if is_dense else at.index(0)
+        if is_dense:
+            with at.loop(0, depth.length) as step, at.loop(0, whole) as panel:
+                self._store(self._load(offset_of(step) + columns.start + panel * self._width), panel, step)
+        if not is_dense or (side.size % self._width).known != 0:
+            with at.loop(whole, columns.length.ceildiv(self._width)) as panel:
+                self._gather(panel, columns.start + panel * self._width, depth, offset_of)
+
+    def _gather(self, panel: Index, column: Index, depth: _Span, offset_of: Callable[[Index], Index]) -> None:
+        """Columns that may lie anywhere. Those of an image mostly turn out to be neighbours."""
+        at, side = self._at, self._source.columns
+        first = side.offset(column)
+
+        def note(lane: Index, are_neighbours: Sequence[Value]) -> list[Value]:
+            offset = side.offset((column + lane).at_most(side.size - 1))
+            at.store(offset, self._column_offsets, lane)
+            return [at.value("arith.andi", [*are_neighbours, at.holds(offset, "eq", first + lane)], "i1")]
+
+        (are_neighbours,) = at.carry((0, self._width, 1), [at.constant(1, "i1")], note)
+        offsets = at.value("vector.load", [self._column_offsets, 0], f"vector<{self._width}xindex>")
+        every_lane = [offsets, at.constant(1, f"vector<{self._width}xi1>"), at.value("ub.poison", [], self._type)]
+
+        def copy(read: Callable[[Index], Value]) -> None:
+            with at.loop(0, depth.length) as step:
+                self._store(read(offset_of(step)), panel, step)
+
+        def gather(row: Index) -> Value:
+            return at.value("vector.gather", [self._source.flat, row, *every_lane], self._type)
+
+        at.branch(are_neighbours, lambda: copy(lambda row: self._load(row + first)), lambda: copy(gather))
+
+    def _place(self, panel: Index, step: Index) -> Index:
+        return panel * self._panel_size + step * self._width
+
+    def _load(self, offset: Index) -> Value:
+        return self._at.value("vector.load", [self._source.flat, offset], self._type)
+
+    def _store(self, values: Value, panel: Index, step: Index) -> None:
+        self._at.op("vector.store", [self._converted(values), self._packed, self._place(panel, step)])
 
 
 class _Tiles:
     """The pieces of the result in one layer of a task. A tile is a list of vectors, row by row."""
 
     def __init__(
-        self, at: KernelBuilder, blocking: Blocking, result: Matrices, columns: Span, start: Any, is_first: Any
+        self, at: Builder, blocking: _Blocking, result: _Matrices, columns: _Span, start: Value | None, is_first: Value
     ) -> None:
         self._at, self._blocking, self._result, self._columns = at, blocking, result, columns
         self._start, self._is_first = start, is_first
         self._vector = f"vector<{blocking.lanes}x{result.element}>"
-        self._is_float = is_float(result.element)
+        self._is_float = isinstance(result.element, ir.FloatType)
 
     def prefetch(self, rows: Sequence[Index], panel: Index) -> None:
         width = self._blocking.tile_columns
@@ -82,19 +352,19 @@ class _Tiles:
             for column in range(0, width, target.CACHE_LINE_BITS // bit_width(self._result.element)):
                 self._result.prefetch(row + panel * width + column, for_writing=True)
 
-    def sums(self, strip: Strip, panels: Panels, panel: Index, depth: Span) -> list[Any]:
+    def sums(self, strip: _Strip, panels: _Panels, panel: Index, depth: _Span) -> list[Value]:
         at = self._at
 
-        def step(number: Index, sums: list[Any]) -> list[Any]:
+        def step(number: Index, sums: Sequence[Value]) -> list[Value]:
             rights = panels.row(panel, number, self._vector)
             lefts = (at.value("vector.broadcast", [element], self._vector) for element in strip.column(number))
             pairs = ((left, right) for left in lefts for right in rights)
             return [self._multiply_add(*pair, so_far) for pair, so_far in zip(pairs, sums, strict=True)]
 
         zero = at.constant(-0.0 if self._is_float else 0, self._vector)
-        return at.carry(depth.length, [zero] * self._blocking.tile_rows * self._blocking.tile_vectors, step)
+        return at.carry((0, depth.length, 1), [zero] * self._blocking.tile_rows * self._blocking.tile_vectors, step)
 
-    def write(self, sums: Sequence[Any], rows: Sequence[Index], panel: Index) -> None:
+    def write(self, sums: Sequence[Value], rows: Sequence[Index], panel: Index) -> None:
         width = self._blocking.tile_columns
         columns = [panel * width + lane for lane in range(0, width, self._blocking.lanes)]
         whole, ragged = (functools.partial(self._update, sums, rows, columns, masked) for masked in (False, True))
@@ -103,37 +373,37 @@ class _Tiles:
         else:
             self._at.branch(self._at.holds(columns[0] + width, "sle", self._columns.length), whole, ragged)
 
-    def _update(self, sums: Sequence[Any], rows: Sequence[Index], columns: Sequence[Index], is_masked: bool) -> None:
+    def _update(self, sums: Sequence[Value], rows: Sequence[Index], columns: Sequence[Index], is_masked: bool) -> None:
         """All is read before anything is written, since the last row may stand in the tile more than once."""
         at, flags = self._at, f"vector<{self._blocking.lanes}xi1>"
         masks = [
-            [at.value("vector.create_mask", [(self._columns.length - column).value], flags)] if is_masked else []
+            [at.value("vector.create_mask", [self._columns.length - column], flags)] if is_masked else []
             for column in columns
         ]
-        places = [
-            [self._result.flat, (row + column).value, *mask]
+        places: list[list[Operand]] = [
+            [self._result.flat, row + column, *mask]
             for row in rows
             for column, mask in zip(columns, masks, strict=True)
         ]
 
-        def onto_result() -> list[Any]:
+        def onto_result() -> list[Value]:
             name, unused = ("vector.maskedload", sums[:1]) if is_masked else ("vector.load", [])
             held = (at.value(name, [*place, *unused], self._vector) for place in places)
             return list(map(self._add, held, sums))
 
-        def onto_start() -> list[Any]:
-            start = at.value("vector.broadcast", [self._start], self._vector)
-            return [self._add(start, new) for new in sums]
+        def onto(scalar: Value) -> list[Value]:
+            lanes = at.value("vector.broadcast", [scalar], self._vector)
+            return [self._add(lanes, new) for new in sums]
 
-        types = [self._vector] * len(sums)
-        totals = onto_result() if self._start is None else at.branch(self._is_first, onto_start, onto_result, types)
+        start, types = self._start, [self._vector] * len(sums)
+        totals = onto_result() if start is None else at.branch(self._is_first, lambda: onto(start), onto_result, types)
         for place, total in zip(places, totals, strict=True):
             at.op(*(("vector.maskedstore", [*place, total]) if is_masked else ("vector.store", [total, *place])))
 
-    def _multiply_add(self, left: Any, right: Any, so_far: Any) -> Any:
+    def _multiply_add(self, left: Value, right: Value, so_far: Value) -> Value:
         if self._is_float:
             return self._at.value("vector.fma", [left, right, so_far], self._vector)
         return self._add(self._at.value("arith.muli", [left, right], self._vector), so_far)
 
-    def _add(self, left: Any, right: Any) -> Any:
+    def _add(self, left: Value, right: Value) -> Value:
         return self._at.value("arith.addf" if self._is_float else "arith.addi", [left, right], self._vector)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
-from imlir.shared.syntax.types import is_float
-from imlir.worker.passes.tuned.structure import Access, Structured, producer
+from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Value
+from imlir.shared.queries import body_of, is_one_of, producer
+from imlir.worker.passes.tuned.structure import Access, Structured
 
 _ACCUMULATORS = ("f32", "f64", "i32", "i64")
 _FACTORS = ("f16", "bf16", "i8", "i16", *_ACCUMULATORS)
@@ -45,7 +46,7 @@ def recognised(op: Structured) -> Product | None:
     left, right = factors if op.parallel[-1] in factors[1].access.loops else reversed(factors)
     columns: list[int] = []
     for loop in reversed(op.parallel):
-        if loop in left.access.loops or (columns and result.type.layout):
+        if loop in left.access.loops or (columns and result.has_layout):
             break
         columns.insert(0, loop)
     rows = [loop for loop in op.parallel if loop not in right.access.loops and loop not in columns]
@@ -58,33 +59,31 @@ def recognised(op: Structured) -> Product | None:
 
 
 def _factors(op: Structured) -> tuple[Factor, Factor] | None:
-    if len(op.inputs) != 2 or len(op.outputs) != 1 or (result := op.outputs[0]).type.element not in _ACCUMULATORS:
+    if len(op.inputs) != 2 or len(op.outputs) != 1 or not is_one_of((result := op.outputs[0]).element, *_ACCUMULATORS):
         return None
-    suffix = "f" if is_float(result.type.element) else "i"
-    total = producer(op.yielded[0])
-    if total not in set(op.body) or total.name != f"arith.add{suffix}" or result.argument not in set(total.operands):
+    suffix = "f" if isinstance(result.element, ir.FloatType) else "i"
+    total = producer(op.yielded[0], f"arith.add{suffix}")
+    if total is None or total not in set(op.body) or result.argument not in set(total.operands):
         return None
-    term = producer(total.operands[total.operands[0] == result.argument])
-    if term not in set(op.body) or term.name != f"arith.mul{suffix}":
-        return None
-    if any("roundingmode" in inner.attributes for inner in op.body):
+    term = producer(total.operands[total.operands[0] == result.argument], f"arith.mul{suffix}")
+    if term is None or term not in set(op.body) or any("roundingmode" in inner.attributes for inner in op.body):
         return None
     first, second = (_factor(op, value) for value in term.operands)
     return (first, second) if first and second else None
 
 
-def _factor(op: Structured, value: Any) -> Factor | None:
+def _factor(op: Structured, value: Value) -> Factor | None:
     cast = producer(value)
     if cast is not None and cast.name not in _CASTS:
         return None
     element = value if cast is None else cast.operands[0]
-    access = next((a for a in op.inputs if a.argument == element and a.type.element in _FACTORS), None)
-    return Factor(access, cast and cast.name) if access else None
+    access = next((a for a in op.inputs if a.argument == element and is_one_of(a.element, *_FACTORS)), None)
+    return Factor(access, cast.name if cast else None) if access else None
 
 
-def fill_value(op: Structured) -> Any:
+def fill_value(op: Structured) -> Value | None:
     """The scalar that the op sets every element to, if that is all that it does."""
     if op.body or op.inputs or len(op.outputs) != 1 or not op.overwrites(op.outputs[0].value):
         return None
-    arguments = dict(zip(op.op.regions[0].blocks[0].arguments, op.op.operands, strict=False))
+    arguments = dict(zip(body_of(op.op).arguments, op.op.operands, strict=False))
     return arguments.get(op.yielded[0], op.yielded[0])

@@ -6,31 +6,32 @@ tensors. Here the lanes stay apart until the loop has ended.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
-from imlir.shared import queries
 from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Module, Operation, Type, Value
+from imlir.shared.queries import body_of, enum_word, is_one_of, operations, ops_in, producer, users
+from imlir.worker.ir.builder import Builder, Index
 from imlir.worker.ir.editing import replace
 from imlir.worker.passes.tuned import overlap, transforms
-from imlir.worker.passes.tuned.building import Index, KernelBuilder, kernels_of
-from imlir.worker.passes.tuned.structure import VIEWS, ops_of, producer, touches_no_element, users
+from imlir.worker.passes.tuned.structure import VIEWS, touches_no_element
+from imlir.worker.passes.tuned.transforms import kernels_of
 
 _SELECTIONS = ("maximumf", "minimumf", "maxnumf", "minnumf", "maxsi", "minsi", "maxui", "minui", "andi", "ori")
-_KINDS = (*_SELECTIONS[:-2], "and", "or", "xor", "add")
 _REASSOCIATE = "#arith.fastmath<reassoc>"
 _UPDATE = [f"vector.{name}" for name in ("transfer_read", "extract", "multi_reduction", "broadcast", "transfer_write")]
 
 
-def may_reorder(combiner: Any, element: str) -> bool:
+def may_reorder(combiner: Operation, element: Type) -> bool:
     """Not a sum of narrow floats, which would come out quite different."""
     name = combiner.name.removeprefix("arith.")
     if name == "addf":
-        return element in ("f32", "f64") and "roundingmode" not in combiner.attributes
+        return is_one_of(element, "f32", "f64") and "roundingmode" not in combiner.attributes
     # LLVM aborts on some reductions of `bf16` vectors, where the processor has instructions for that type.
-    return name in (*_SELECTIONS, "addi", "xori") and element != "bf16"
+    return name in (*_SELECTIONS, "addi", "xori") and not isinstance(element, ir.BF16Type)
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     for kernel in kernels_of(module):
         for mask in [op.parent for op in _reductions(kernel) if op.parent.name == "vector.mask"]:
             _unmask(mask)
@@ -39,40 +40,39 @@ def run(module: Any) -> None:
                 _carry(loop)
         for op in _reductions(kernel):
             flags = {"fastmath": _REASSOCIATE} if isinstance(op.result.type, ir.FloatType) else {}
-            total = KernelBuilder(op).value(
+            total = Builder(op).value(
                 "vector.reduction", op.operands, op.result.type, kind=op.attributes["kind"], **flags
             )
             replace(op, [total])
-        for op in queries.operations(kernel):
+        for op in operations(kernel):
             _as_scalar_access(op)
         transforms.rewrite(kernel)
 
 
-def _as_scalar_access(op: Any) -> None:
+def _as_scalar_access(op: Operation) -> None:
     """Upstream cannot lower the transfer of a vector of rank 0 if the buffer's last stride is not 1."""
     if op.name == "vector.transfer_read" and op.result.type.rank == 0:
-        at = KernelBuilder(op)
-        element = at.value("memref.load", list(op.operands)[:-1], op.result.type.element_type)
+        at = Builder(op)
+        element = at.load(*list(op.operands)[:-1])
         replace(op, [at.value("vector.broadcast", [element], op.result.type)])
     elif op.name == "vector.transfer_write" and op.operands[0].type.rank == 0:
-        at, (vector, *place) = KernelBuilder(op), op.operands
+        at, (vector, *place) = Builder(op), op.operands
         element = at.value("vector.extract", [vector], vector.type.element_type, static_position="array<i64>")
-        at.op("memref.store", [element, *place])
+        at.store(element, *place)
         op.erase()
 
 
-def _reductions(root: Any) -> list[Any]:
-    return [op for op in queries.operations(root) if op.name == "vector.multi_reduction"]
+def _reductions(root: Operation) -> list[Operation]:
+    return [op for op in operations(root) if op.name == "vector.multi_reduction"]
 
 
-def _combiner(reduction: Any) -> str:
+def _combiner(reduction: Operation) -> str:
     """The arith op of its kind."""
-    kinds = {ir.Attribute.parse(f"#vector.kind<{kind}>"): kind for kind in _KINDS}
-    kind = kinds[reduction.attributes["kind"]]
+    kind = enum_word(reduction.attributes["kind"])
     return kind if kind in _SELECTIONS else kind + ("f" if isinstance(reduction.result.type, ir.FloatType) else "i")
 
 
-def _neutral(at: KernelBuilder, reduction: Any, so_far: Any) -> Any:
+def _neutral(at: Builder, reduction: Operation, so_far: Value) -> Value:
     """Lanes that change nothing. For a maximum and the like, the result so far is such a value."""
     terms = reduction.operands[0]
     if _combiner(reduction) in _SELECTIONS:
@@ -80,26 +80,26 @@ def _neutral(at: KernelBuilder, reduction: Any, so_far: Any) -> Any:
     return at.constant(-0.0 if isinstance(so_far.type, ir.FloatType) else 0, terms.type)
 
 
-def _unmask(mask: Any) -> None:
-    reduction = ops_of(mask)[0]
-    at = KernelBuilder(mask)
+def _unmask(mask: Operation) -> None:
+    reduction = ops_in(mask)[0]
+    at = Builder(mask)
     terms, so_far = reduction.operands
     kept = at.value("arith.select", [mask.operands[0], terms, _neutral(at, reduction, so_far)], terms.type)
     mapping = {terms: kept}
-    at.copy([reduction], mapping)
+    at.clone([reduction], mapping)
     replace(mask, [mapping[reduction.result]])
 
 
-def _carry(loop: Any) -> None:
+def _carry(loop: Operation) -> None:
     """Move the reductions after the loop, which then only combines their terms lane by lane.
 
     This holds if each reduction is an `_update` of one element, and the loop writes nothing else.
     """
-    body = ops_of(loop)[:-1]
-    counter = loop.regions[0].blocks[0].arguments[0]
+    body = ops_in(loop)[:-1]
+    counter = body_of(loop).arguments[0]
     varying = {counter}
     for op in body:
-        if any(value in varying for inner in queries.operations(op) for value in inner.operands):
+        if any(value in varying for inner in operations(op) for value in inner.operands):
             varying.update(op.results)
     found = [op for op in body if op.name == "vector.multi_reduction"]
     updates = [_update(op, loop, varying) for op in found]
@@ -107,13 +107,13 @@ def _carry(loop: Any) -> None:
     if loop.results or not all(updates) or not all(op in after or _only_reads(op) for op in body):
         return
     before = [op for op in body if op not in after and op.results[0] not in varying]
-    at = KernelBuilder(loop)
-    mapping: dict[Any, Any] = {}
-    at.copy(before, mapping)
+    at = Builder(loop)
+    mapping: dict[Value, Value] = {}
+    at.clone(before, mapping)
 
-    def step(count: Index, partial: list[Any]) -> list[Any]:
+    def step(count: Index, partial: Sequence[Value]) -> list[Value]:
         mapping[counter] = (start + count * stride).value
-        at.copy([op for op in body if op not in before and op not in after], mapping)
+        at.clone([op for op in body if op not in before and op not in after], mapping)
         return [
             at.value(f"arith.{_combiner(op)}", [lanes, mapping[op.operands[0]]], lanes.type)
             for op, lanes in zip(found, partial, strict=True)
@@ -121,35 +121,36 @@ def _carry(loop: Any) -> None:
 
     start, stop, stride = map(at.index, loop.operands)
     initial = [_neutral(at, op, mapping[op.operands[1]]) for op in found]
-    totals = at.carry((stop - start).parts(stride), initial, step)
+    totals = at.carry((0, (stop - start).ceildiv(stride), 1), initial, step)
     for reduction, update, lanes in zip(found, updates, totals, strict=True):
-        at.copy(update[2:], mapping | {reduction.operands[0]: lanes})
+        at.clone(update[2:], mapping | {reduction.operands[0]: lanes})
     loop.erase()
 
 
-def _update(reduction: Any, loop: Any, varying: set[Any]) -> list[Any]:
+def _update(reduction: Operation, loop: Operation, varying: set[Value]) -> list[Operation]:
     """The ops that read an element, reduce a term into it and write it back; or none, if it is no such update.
 
     The element is the same in each iteration, and nothing else in the loop reaches its buffer or its new value.
     """
     terms, so_far = reduction.operands
-    extraction = producer(so_far)
-    if terms not in varying or so_far in varying or extraction is None or extraction.name != "vector.extract":
+    extraction = producer(so_far, "vector.extract")
+    if terms not in varying or so_far in varying or extraction is None:
         return []
-    chain = [producer(extraction.operands[0]), extraction, reduction]
+    if (read := producer(extraction.operands[0])) is None:
+        return []
+    chain = [read, extraction, reduction]
     while chain[-1].results and len(following := users(chain[-1].result)) == 1:
         chain += following
-    if [op and op.name for op in chain] != _UPDATE or any(op.parent != loop for op in chain):
+    if [op.name for op in chain] != _UPDATE or any(op.parent != loop for op in chain):
         return []
-    read, write = chain[0], chain[-1]
-    buffer = overlap.root(read.operands[0])
-    touching = [op for op in queries.operations(loop) if buffer in map(overlap.root, op.operands)]
+    write, buffer = chain[-1], overlap.root(read.operands[0])
+    touching = [op for op in operations(loop) if buffer in map(overlap.root, op.operands)]
     is_one_place = list(read.operands)[:-1] == list(write.operands)[1:]
     return chain if is_one_place and [op for op in touching if op.name not in VIEWS] == [read, write] else []
 
 
-def _only_reads(op: Any) -> bool:
+def _only_reads(op: Operation) -> bool:
     return all(
         touches_no_element(inner) or inner.name in ("vector.transfer_read", "vector.mask", "vector.yield")
-        for inner in queries.operations(op)
+        for inner in operations(op)
     )

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from imlir.shared import queries
 from imlir.shared.bindings import ir, linalg
-from imlir.shared.syntax.types import Shape, Shaped, shaped
+from imlir.shared.ir_types import Module, Native, Operation, Type, Value
+from imlir.shared.queries import body_of, enum_word, has_layout, is_memref, is_strided, is_tensor, ops_in, static, users
+from imlir.shared.syntax.types import Shape, row_major
+from imlir.worker.ir.builder import Builder, Index
 
 ASSUMED_SIZE = 1024
 """What a dynamic size is taken for, where a choice hangs on it."""
@@ -30,11 +32,25 @@ Subscript = dict[int, int]
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Where a buffer's elements lie in its allocation, counted in elements."""
+
+    base: Value
+    offset: Index
+    sizes: list[Index]
+    strides: list[Index]
+
+    @property
+    def span(self) -> Index:
+        reaches = ((size - 1) * stride for size, stride in zip(self.sizes, self.strides, strict=True))
+        return sum(reaches, Index(self.offset.at, 1))
+
+
+@dataclass(frozen=True)
 class Access:
-    value: Any
-    type: Shaped
+    value: Value
     subscripts: tuple[Subscript, ...]
-    argument: Any
+    argument: Value | None
     """The element, as the body sees it. `None` for an output of `linalg.map`."""
 
     @property
@@ -48,26 +64,34 @@ class Access:
 
     @property
     def is_read(self) -> bool:
-        return self.argument is not None and any(True for _ in self.argument.uses)
+        return self.argument is not None and bool(users(self.argument))
+
+    @property
+    def element(self) -> Type:
+        return self.value.type.element_type
+
+    @property
+    def has_layout(self) -> bool:
+        return is_memref(self.value.type) and has_layout(self.value.type)
 
     @property
     def strides(self) -> Shape:
-        return self._layout[0]
+        type_ = self.value.type
+        return static(type_.get_strides_and_offset()[0]) if is_memref(type_) else row_major(static(type_.shape))
 
-    @property
-    def offset(self) -> int | None:
-        return self._layout[1]
-
-    @property
-    def _layout(self) -> tuple[Shape, int | None]:
-        layout = self.type.strided()
-        assert layout is not None
-        return layout
+    def layout(self, at: Builder) -> Layout:
+        type_ = self.value.type
+        strides, start = type_.get_strides_and_offset()
+        numbers = static([start, *type_.shape, *strides])
+        types = [f"memref<{self.element}>", *["index"] * len(numbers)]
+        base, *found = at.op("memref.extract_strided_metadata", [self.value], types).results
+        offset, *rest = (at.index(value if n is None else n) for n, value in zip(numbers, found, strict=True))
+        return Layout(base, offset, rest[: type_.rank], rest[type_.rank :])
 
 
 @dataclass(frozen=True)
 class Structured:
-    op: Any
+    op: Operation
     inputs: tuple[Access, ...]
     """Those that are tensors or buffers."""
     outputs: tuple[Access, ...]
@@ -78,13 +102,13 @@ class Structured:
         return self.inputs + self.outputs
 
     @property
-    def body(self) -> list[Any]:
+    def body(self) -> list[Operation]:
         """Without the yield."""
-        return ops_of(self.op)[:-1]
+        return ops_in(self.op)[:-1]
 
     @property
-    def yielded(self) -> list[Any]:
-        return list(ops_of(self.op)[-1].operands)
+    def yielded(self) -> list[Value]:
+        return list(ops_in(self.op)[-1].operands)
 
     @property
     def parallel(self) -> list[int]:
@@ -98,39 +122,51 @@ class Structured:
     def work(self) -> int:
         return math.prod(ASSUMED_SIZE if extent is None else extent for extent in self.extents)
 
-    def overwrites(self, value: Any) -> bool:
+    def measured(self, at: Builder) -> list[Index]:
+        """The extents, with ops for the dynamic ones."""
+
+        def dim(loop: int) -> Index:
+            access = next(access for access in self.accesses if loop in access.order)
+            return at.dim(access.value, access.order.index(loop))
+
+        return [dim(loop) if extent is None else at.index(extent) for loop, extent in enumerate(self.extents)]
+
+    def overwrites(self, value: Value) -> bool:
         """Whether it sets all of a buffer without looking at it."""
         uses = [access for access in self.accesses if access.value == value]
         return not self.reduced and any(a in self.outputs for a in uses) and not any(a.is_read for a in uses)
 
 
-def structured(op: Any) -> Structured | None:
+def structured(op: Operation) -> Structured | None:
     """`None` unless the op computes with arithmetic alone, and its subscripts are sums of loop counters."""
     if not op.name.startswith("linalg.") or not op.regions or (maps := linalg.get_indexing_maps(op)) is None:
         return None
-    if not all(_ARITHMETIC.fullmatch(inner.name) for inner in ops_of(op)[:-1]):
+    if not all(_ARITHMETIC.fullmatch(inner.name) for inner in ops_in(op)[:-1]):
         return None
-    arguments = [*op.regions[0].blocks[0].arguments, None]
+    arguments = [*body_of(op).arguments, None]
     accesses = []
     for value, mapping, argument in zip(op.operands, maps, arguments, strict=False):
         if not isinstance(value.type, ir.MemRefType | ir.RankedTensorType):
             continue
-        type_ = shaped(str(value.type))
         subscripts = [_subscript(expression) for expression in mapping.value.results]
-        if type_ is None or None in subscripts or type_.without_layout().extras or type_.strided() is None:
+        if None in subscripts or not _is_plain(value.type):
             return None
-        accesses.append(Access(value, type_, tuple(s for s in subscripts if s is not None), argument))
-    count = len(ops_of(op)[-1].operands)
-    if not count or len({access.type.kind for access in accesses}) != 1:
+        accesses.append(Access(value, tuple(s for s in subscripts if s is not None), argument))
+    count = len(ops_in(op)[-1].operands)
+    if not count or len({is_memref(access.value.type) for access in accesses}) != 1:
         return None
-    sizes = [pair for access in accesses for pair in zip(access.order, access.type.sizes, strict=True)]
+    sizes = [pair for access in accesses for pair in zip(access.order, static(access.value.type.shape), strict=True)]
     known = {loop: size for loop, size in sizes if size is not None}
     extents = tuple(known.get(loop) for loop in range(maps[0].value.n_dims))
     found = Structured(op, tuple(accesses[:-count]), tuple(accesses[-count:]), extents)
     return found if _is_truthful(found) else None
 
 
-def _subscript(expression: Any) -> Subscript | None:
+def _is_plain(type_: Type) -> bool:
+    return type_.encoding is None if is_tensor(type_) else type_.memory_space is None and is_strided(type_)
+
+
+def _subscript(expression: Native) -> Subscript | None:
     """`None` unless it is 0, or a sum of distinct counters with positive factors."""
     if isinstance(expression, ir.AffineDimExpr):
         return {expression.position: 1}
@@ -148,8 +184,8 @@ def _subscript(expression: Any) -> Subscript | None:
 def _is_truthful(op: Structured) -> bool:
     """Each point of the parallel loops has its own element in every output. Upstream's transforms count on it."""
     if op.op.name == "linalg.generic":
-        declared = [loop for loop, kind in enumerate(op.op.attributes["iterator_types"]) if "reduction" in str(kind)]
-        if declared != op.reduced:
+        kinds = map(enum_word, op.op.attributes["iterator_types"])
+        if [loop for loop, kind in enumerate(kinds) if kind == "reduction"] != op.reduced:
             return False
     return all(
         None not in output.order and len(output.order) == len(output.loops) and output.loops == set(op.parallel)
@@ -157,41 +193,27 @@ def _is_truthful(op: Structured) -> bool:
     )
 
 
-def structured_in(root: Any) -> list[Structured]:
+def structured_in(root: Module | Operation) -> list[Structured]:
     return [found for op in queries.operations(root) if (found := structured(op))]
 
 
-def is_only(function: Any, ops: list[Structured]) -> bool:
+def is_only(function: Operation, ops: list[Structured]) -> bool:
     """Whether these ops stand in the function's own block, and are all in it that reads or writes an element."""
-    return [op for op in ops_of(function)[:-1] if not touches_no_element(op)] == [op.op for op in ops]
+    return [op for op in ops_in(function)[:-1] if not touches_no_element(op)] == [op.op for op in ops]
 
 
-def ops_of(op: Any) -> list[Any]:
-    """The ops of its first block."""
-    return [inner.operation for inner in op.regions[0].blocks[0].operations]
-
-
-def producer(value: Any) -> Any:
-    """The op that makes a value, or `None` for an argument."""
-    return value.owner.operation if isinstance(value, ir.OpResult) else None
-
-
-def is_parameter(value: Any) -> bool:
-    if producer(value) is not None:
+def is_parameter(value: Value) -> bool:
+    if queries.producer(value) is not None:
         return False
     holder = value.owner.owner.operation
-    return holder.name == "func.func" and holder.regions[0].blocks[0] == value.owner
+    return holder.name == "func.func" and body_of(holder) == value.owner
 
 
-def is_check(op: Any) -> bool:
+def is_check(op: Operation) -> bool:
     """For the calls that `passes/checks.py` inserts. They may end the program, and touch nothing."""
-    return op.name == "func.call" and op.attributes["callee"].value == "imlir.check"
+    return queries.callee_of(op) == "imlir.check"
 
 
-def touches_no_element(op: Any) -> bool:
+def touches_no_element(op: Operation) -> bool:
     """It only works out numbers and views, so it may be repeated, or moved past any access."""
     return op.name in VIEWS or _NO_ELEMENT.fullmatch(op.name) is not None
-
-
-def users(value: Any) -> list[Any]:
-    return [use.owner.operation for use in value.uses]

@@ -7,8 +7,6 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from imlir.shared.syntax.types import bit_width
-
 CACHE_LINE_BITS = 512
 
 
@@ -17,9 +15,6 @@ class Target:
     vector_bits: int
     registers: int
     threads: int
-
-    def lanes(self, element: str) -> int:
-        return self.vector_bits // bit_width(element)
 
 
 AVX512, AVX2, NEON, SSE = (512, 32), (256, 16), (128, 32), (128, 16)

@@ -7,18 +7,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
+from imlir.shared.ir_types import Module, Operation
+from imlir.shared.queries import body_of, ops_in
 from imlir.worker.passes.tuned import transforms, vectorizing
-from imlir.worker.passes.tuned.building import kernels_of
-from imlir.worker.passes.tuned.structure import ASSUMED_SIZE, Structured, is_only, ops_of, structured_in
+from imlir.worker.passes.tuned.structure import ASSUMED_SIZE, Structured, is_only, structured_in
+from imlir.worker.passes.tuned.transforms import kernels_of
 
 _POINTS_PER_TILE = 8192
 # The least length of a tile along the loops that become vectors, by how many such loops there are.
 _LEAST_RUN = {1: 512, 2: 256}
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     for kernel in kernels_of(module):
         if (ops := structured_in(kernel)) and is_only(kernel, ops):
             _normalize(kernel)
@@ -37,12 +38,12 @@ def shared_depth(ops: Sequence[Structured]) -> int:
     return min([*(len(op.parallel) for op in ops), *(depth for depth in depths if depth is not None)])
 
 
-def _normalize(kernel: Any) -> None:
+def _normalize(kernel: Operation) -> None:
     """Put the parallel loops first. A lone op on whole, like buffers becomes one loop, so short rows do not matter."""
     ops = structured_in(kernel)
     for op in ops:
         order = op.parallel + op.reduced
-        is_flat = all(list(access.order) == order and not access.type.layout for access in op.accesses)
+        is_flat = all(list(access.order) == order and not access.has_layout for access in op.accesses)
         uses_counters = any(inner.name == "linalg.index" for inner in op.body)
         if order != sorted(order):
             transforms.apply(
@@ -52,7 +53,7 @@ def _normalize(kernel: Any) -> None:
             transforms.apply(op.op, "transform.structured.flatten_elementwise %op : (!op) -> !op")
 
 
-def _tile(kernel: Any) -> None:
+def _tile(kernel: Operation) -> None:
     """This holds if the ops are all that the kernel does, and each tile has its own part of every written buffer."""
     ops = structured_in(kernel)
     if not is_only(kernel, ops) or not _are_linked(ops) or not (sizes := _tile_sizes(ops)):
@@ -60,13 +61,13 @@ def _tile(kernel: Any) -> None:
     for op in ops:
         transforms.apply(op.op, f"transform.structured.tile_using_forall %op tile_sizes {sizes} : (!op) -> (!op, !op)")
     # Upstream's `fuse_sibling` refuses loops whose dynamic bounds are read off different buffers.
-    *earlier, last = (op for op in ops_of(kernel) if op.name == "scf.forall")
-    start = ops_of(last)[0]
+    *earlier, last = (op for op in ops_in(kernel) if op.name == "scf.forall")
+    start = ops_in(last)[0]
     for loop in earlier:
-        for old, new in zip(*(op.regions[0].blocks[0].arguments for op in (loop, last)), strict=True):
+        for old, new in zip(*(body_of(op).arguments for op in (loop, last)), strict=True):
             old.replace_all_uses_with(new)
-        for op in ops_of(loop)[:-1]:
-            op.move_before(start)
+        for inner in ops_in(loop)[:-1]:
+            inner.move_before(start)
         loop.erase()
     transforms.rewrite(kernel)
 

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Sequence
 
-from imlir.shared.syntax.types import bit_width
-from imlir.worker.passes.tuned import reductions, target, transforms, unit_loops
-from imlir.worker.passes.tuned.building import kernels_of
-from imlir.worker.passes.tuned.structure import Structured, producer, structured_in, users
+from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Module, Operation, Value
+from imlir.shared.queries import as_type, bit_width, body_of, producer, users
+from imlir.shared.syntax.types import DYNAMIC
+from imlir.worker.ir.builder import Builder, Index, segments
+from imlir.worker.ir.editing import replace
+from imlir.worker.passes.tuned import reductions, target, transforms
+from imlir.worker.passes.tuned.structure import Access, Structured, Subscript, structured_in
+from imlir.worker.passes.tuned.transforms import kernels_of
 
 # A vector of `i1`, or of anything narrower than a byte, is packed in memory, and a buffer of them is not.
 _ELEMENTS = ("f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "index")
@@ -25,7 +30,7 @@ _TO_LOADS = (
 )
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     for kernel in kernels_of(module):
         if not structured_in(kernel):
             continue
@@ -39,10 +44,10 @@ def run(module: Any) -> None:
         transforms.rewrite(kernel, *_TO_LOADS)
 
 
-def _simplify(kernel: Any) -> None:
+def _simplify(kernel: Operation) -> None:
     transforms.rewrite(kernel)
     for op in structured_in(kernel):
-        unit_loops.drop(op)
+        _drop_unit_loops(op)
 
 
 def vector_loops(op: Structured) -> list[int]:
@@ -68,9 +73,9 @@ def _suit(op: Structured, loops: list[int]) -> bool:
 
 
 def _has_vector_body(op: Structured) -> bool:
-    types = {str(value.type) for inner in op.body for value in (*inner.operands, *inner.results)} - {"i1"}
-    return types.union(access.type.element for access in op.accesses).issubset(_ELEMENTS) and all(
-        _ON_VECTORS.fullmatch(inner.name) or (inner.name == "math.erf" and str(inner.result.type) == "f32")
+    types = {value.type for inner in op.body for value in (*inner.operands, *inner.results)} - {as_type("i1")}
+    return types.union(access.element for access in op.accesses).issubset(map(as_type, _ELEMENTS)) and all(
+        _ON_VECTORS.fullmatch(inner.name) or (inner.name == "math.erf" and isinstance(inner.result.type, ir.F32Type))
         for inner in op.body
     )
 
@@ -86,16 +91,21 @@ def _has_combiners(op: Structured) -> bool:
             from_inputs.update(inner.results)
     for output, value in zip(op.outputs, op.yielded, strict=True):
         combiner = producer(value)
-        if combiner is None or not output.is_read or users(output.argument) != [combiner] or len(users(value)) != 1:
+        if (
+            combiner is None
+            or output.argument is None
+            or users(output.argument) != [combiner]
+            or len(users(value)) != 1
+        ):
             return False
-        if value not in from_inputs or not reductions.may_reorder(combiner, output.type.element):
+        if value not in from_inputs or not reductions.may_reorder(combiner, output.element):
             return False
     return True
 
 
 def _width(op: Structured, loops: list[int]) -> int:
     """Several registers a step hide the latency of each. A transposition takes a square that fits in them."""
-    bits = max(32, *(bit_width(access.type.element) for access in op.accesses))
+    bits = max(32, *(bit_width(access.element) for access in op.accesses))
     return target.host.vector_bits * _REGISTERS_PER_STEP // bits if len(loops) == 1 else _SQUARE_SIDE
 
 
@@ -124,3 +134,48 @@ def _vectorize(op: Structured) -> None:
     elif op.extents == (None,) and op.op.parent.name == "scf.for":
         # The end of a row, under a mask.
         transforms.apply(op.op, f"transform.structured.vectorize %op vector_sizes [{width}] : !op")
+
+
+def _drop_unit_loops(op: Structured) -> None:
+    """Upstream's patterns for this leave strided buffers alone."""
+    kept = [loop for loop, extent in enumerate(op.extents) if extent != 1]
+    if len(kept) == len(op.extents):
+        return
+    at = Builder(op.op)
+    extents = op.measured(at)
+    accesses = {access.argument: access for access in op.accesses}
+    maps = []
+    for position, argument in enumerate(body_of(op.op).arguments):
+        subscripts: list[Subscript] = []
+        if access := accesses.get(argument):
+            subscripts = [{n: factor for n, factor in s.items() if n in kept} for s in access.subscripts]
+            op.op.operands[position] = _narrowed(at, access, subscripts, extents)
+        sums = (" + ".join(f"d{loop} * {factor}" for loop, factor in s.items()) for s in subscripts if s)
+        maps.append(f"affine_map<({', '.join(f'd{loop}' for loop in kept)}) -> ({', '.join(sums)})>")
+    kinds = op.op.attributes["iterator_types"]
+    op.op.attributes["indexing_maps"] = ir.Attribute.parse(f"[{', '.join(maps)}]")
+    op.op.attributes["iterator_types"] = ir.ArrayAttr.get([kinds[loop] for loop in kept])
+    for counter in [inner for inner in op.body if inner.name == "linalg.index"]:
+        if (loop := counter.attributes["dim"].value) in kept:
+            counter.attributes["dim"] = ir.Attribute.parse(f"{kept.index(loop)} : i64")
+        else:
+            replace(counter, [at.constant(0)])
+
+
+def _narrowed(at: Builder, access: Access, subscripts: Sequence[Subscript], extents: Sequence[Index]) -> Value:
+    """A view of the part that the subscripts reach, without the dimensions that have none."""
+    sizes = [sum(((extents[loop] - 1) * factor for loop, factor in s.items()), at.index(1)) for s in subscripts]
+    kept = [axis for axis, subscript in enumerate(subscripts) if subscript]
+    shape = [DYNAMIC if size.known is None else size.known for size in sizes]
+    strides, offset = access.value.type.get_strides_and_offset()
+    layout = ir.StridedLayoutAttr.get(offset, [strides[axis] for axis in kept])
+    dynamic = [size for size in sizes if size.known is None]
+    return at.value(
+        "memref.subview",
+        [access.value, *dynamic],
+        ir.MemRefType.get([shape[axis] for axis in kept], access.element, layout),
+        static_offsets=ir.DenseI64ArrayAttr.get([0] * len(sizes)),
+        static_sizes=ir.DenseI64ArrayAttr.get(shape),
+        static_strides=ir.DenseI64ArrayAttr.get([1] * len(sizes)),
+        operandSegmentSizes=segments(1, 0, len(dynamic), 0),
+    )

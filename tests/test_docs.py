@@ -13,6 +13,7 @@ PATHS = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("doc
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in PATHS}
 EXAMPLE = re.compile(r"(?ms)^```(imlir|python)\n(.*?)^```")
 TRANSCRIPT = re.compile(r"(?ms)^```text\n(In \[\d+\]: .*?)^```")
+LINK = re.compile(r"\]\(([\w./-]*)(?:#([^)]+))?\)")
 PROMPT = re.compile(r"(?m)^(?:In \[\d+\]| +\.\.\.): (.*)\n")
 
 
@@ -67,7 +68,7 @@ def test_the_tutorial_shows_what_happens(fresh_session, capsys, tmp_path, monkey
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     here = ROOT / page
-    for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([^)]+))?\)", prose(PAGES[page])):
+    for name, anchor in LINK.findall(re.sub(r"`[^`\n]+`", "", prose(PAGES[page]))):
         target = here.parent / name if name else here
         assert target.exists(), name
         assert not anchor or anchor in anchors(target.read_text()), f"{name}#{anchor}"

@@ -13,6 +13,7 @@ import numpy as np
 
 import imlir
 from benchmarks.measuring import medians, report, seconds
+from imlir.session.session import interpreter_of
 
 _ELEMENTS = 1 << 26
 _WIDTH = 4096
@@ -53,7 +54,7 @@ def main(elements: int = _ELEMENTS, width: int = _WIDTH, backend: str = "gpu") -
 
             def ours() -> float:
                 session["@main"](*arguments, backend=backend)
-                return session._core.runner.last_call.kernel_seconds
+                return interpreter_of(session).core.runner.last_call.kernel_seconds
 
             def theirs() -> float:
                 return seconds(lambda: jax.block_until_ready([jitted(*on_device) for _ in range(queued)])) / queued

@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_info
 import imlir
 from benchmarks.kernels_workloads import OTHER_SPELLINGS, WORKLOADS, Workload
 from benchmarks.measuring import seconds
+from imlir.session.session import interpreter_of
 
 _ROUNDS = 5
 _CALLS = 5
@@ -56,7 +57,7 @@ def measure(session: imlir.Session, workload: Workload) -> Figures:
     exact = workload.function(np, *(array.astype(np.float64) for array in arguments))
     for result in (ours(*arguments), workload.function(np, *arguments), xla(*arguments)):
         np.testing.assert_allclose(result, exact, rtol=0, atol=_TOLERANCE[workload.dtype] * np.abs(exact).max())
-    runner = session._core.runner
+    runner = interpreter_of(session).core.runner
 
     def kernel() -> float:
         ours(*arguments)

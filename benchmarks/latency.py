@@ -16,6 +16,7 @@ import pexpect
 
 import imlir
 from benchmarks.measuring import medians, peer_tool, report, seconds
+from imlir.session.session import interpreter_of
 from imlir.shared.protocol.channel import Message
 
 _FUNCTION = """
@@ -91,7 +92,7 @@ def _redefining(session: imlir.Session) -> None:
 
 def _calling(session: imlir.Session) -> None:
     session.execute("func.func @add(%a: tensor<8xf32>, %b: tensor<8xf32>) {\n%c = arith.addf %a, %b\nreturn %c\n}")
-    add, array, worker = session["@add"], np.arange(8, dtype=np.float32), session._core.worker
+    add, array, worker = session["@add"], np.arange(8, dtype=np.float32), interpreter_of(session).core.worker
     np.testing.assert_array_equal(add(array, array), 2 * array)
     ours, theirs = medians(
         lambda: seconds(lambda: add(array, array), 200),
@@ -102,7 +103,7 @@ def _calling(session: imlir.Session) -> None:
 
 
 def _chaining(session: imlir.Session) -> None:
-    runner, programs = session._core.runner, []
+    runner, programs = interpreter_of(session).core.runner, []
     make_program = runner.program
     runner.program = lambda callee: programs.append(callee) or make_program(callee)
     start = time.perf_counter()

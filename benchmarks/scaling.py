@@ -14,17 +14,21 @@ import numpy as np
 
 import imlir
 from benchmarks.measuring import medians, peer_tool, report, seconds
+from imlir.session.session import interpreter_of
 
 _LOAD = """
 import re, sys, time, imlir
+from imlir.session.session import interpreter_of
+from imlir.trace.stages import snapshot_of
 with imlir.Session() as session:
     session.execute("%ready : i1")
     start = time.perf_counter()
     session.load(sys.argv[1])
     trace = session.apply("canonicalize")
     elapsed = time.perf_counter() - start
-    assert trace.stages[-1]._record.ops["arith.muli"] == 0 < trace.stages[-1]._record.ops["arith.addi"]
-    statuses = [open(f"/proc/{process}/status").read() for process in ("self", session._core.worker.pid)]
+    ops = snapshot_of(trace.stages[-1]).record.ops
+    assert ops["arith.muli"] == 0 < ops["arith.addi"]
+    statuses = [open(f"/proc/{process}/status").read() for process in ("self", interpreter_of(session).core.worker.pid)]
     peaks = [re.search(r"VmHWM:\\s*(\\d+)", status)[1] for status in statuses]
     print(elapsed, 1024 * sum(map(int, peaks)))
 """
@@ -102,7 +106,9 @@ def _literal_indices() -> None:
 
 def _memory() -> None:
     def resident() -> int:
-        statuses = (Path(f"/proc/{process}/status").read_text() for process in ("self", session._core.worker.pid))
+        statuses = (
+            Path(f"/proc/{process}/status").read_text() for process in ("self", interpreter_of(session).core.worker.pid)
+        )
         return 1024 * sum(int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) for status in statuses)
 
     def redefine(numbers: range) -> None:

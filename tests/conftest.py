@@ -4,6 +4,7 @@ import signal
 import pytest
 
 import imlir
+from imlir.session.session import interpreter_of
 
 # Workers then scribble on what they free, so that a dangling handle of MLIR's crashes, and does not pass by luck.
 os.environ["MALLOC_PERTURB_"] = "165"
@@ -23,9 +24,9 @@ def session(shared_session):
     """An empty session. Tests that add passes, rules, externals or libraries use `fresh_session`."""
     variables = dict(shared_session.namespace)
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in vars(shared_session._core.settings).items():
-            patch.setattr(shared_session._core.settings, name, value)
-        patch.setattr(imlir.core.core.Core, "active", [shared_session._core])
+        for name, value in vars(interpreter_of(shared_session).core.settings).items():
+            patch.setattr(interpreter_of(shared_session).core.settings, name, value)
+        patch.setattr(imlir.core.core.Core, "active", [interpreter_of(shared_session).core])
         yield shared_session
     shared_session.execute(":reset")
     shared_session.namespace.clear()
@@ -45,8 +46,8 @@ def shown(session):
     def run(cell):
         seen = []
         try:
-            with session._interpreter.displaying(lambda view: seen.append(view.plain)):
-                session._interpreter.run(cell, "In[1]")
+            with interpreter_of(session).displaying(lambda view: seen.append(view.plain)):
+                interpreter_of(session).run(cell, "In[1]")
         except imlir.Error as error:
             seen.append(str(error))
         return "\n".join(seen)
@@ -66,3 +67,32 @@ def refusal(session):
         return str(raised.value)
 
     return run
+
+
+@pytest.fixture
+def endless_loop():
+    """A cell that prints, and then never ends."""
+    return """func.func @spin() {
+  %yes = arith.constant true
+  vector.print str "spinning\\n"
+  scf.while : () -> () {
+    scf.condition(%yes)
+  } do {
+    %tick = func.call @rtclock() : () -> f64
+    scf.yield
+  }
+  return
+}
+func.func private @rtclock() -> f64
+:run @spin()"""
+
+
+@pytest.fixture
+def crash():
+    """A cell that reads through a null pointer."""
+    return """func.func @wild(%address: i64) -> i32 {
+  %p = llvm.inttoptr %address : i64 to !llvm.ptr
+  %x = llvm.load volatile %p : !llvm.ptr -> i32
+  return %x : i32
+}
+:run @wild(0)"""

@@ -57,8 +57,8 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def load_ipython_extension(shell: _typing.Any) -> None:
+def load_ipython_extension(shell: object) -> None:
     """`%load_ext imlir` gives a plain IPython `%%mlir` cells."""
-    from imlir.ipython.extension import add_cell_magic
+    from imlir.ipython.shell import add_cell_magic
 
     add_cell_magic(shell)

@@ -7,6 +7,7 @@ from typing import Any
 
 from imlir import Error, Value, intrinsic, ir, named_op, op
 from imlir.intrinsics.conversions import steps
+from imlir.shared.ir_types import Type
 
 __all__ = [
     "allocate",
@@ -37,20 +38,20 @@ _AN_OPERAND = "array<i32: -2147483648>"
 
 
 @intrinsic
-def allocate(type: Any, size: int | Value = 1) -> Value:
+def allocate(type: object, size: int | Value = 1) -> Value:
     """A pointer to room on the stack for `size` elements. `size` may be an integer of any type."""
     return op("llvm.alloca", [_count(size)], {"elem_type": _stored(type)}, result_types=[_POINTER])
 
 
 @intrinsic
-def offset(pointer: Value, type: Any, count: int | Value) -> Value:
+def offset(pointer: Value, type: object, count: int | Value) -> Value:
     """The pointer that lies `count` elements of `type` further on."""
     attributes = {"elem_type": _stored(type), "rawConstantIndices": _AN_OPERAND}
     return op("llvm.getelementptr", [pointer, _count(count)], attributes, result_types=[pointer.type])
 
 
 @intrinsic
-def load(pointer: Value, type: Any, index: int | Value = 0) -> Value:
+def load(pointer: Value, type: object, index: int | Value = 0) -> Value:
     """The element of `type` at `index` behind a pointer."""
     return op("llvm.load", [pointer if index == 0 else offset(pointer, type, index)], result_types=[type])
 
@@ -62,7 +63,7 @@ def store(value: Value, pointer: Value, index: int | Value = 0) -> None:
 
 
 @intrinsic
-def cast(value: float | Value, type: Any, unsigned: bool = False) -> Value:
+def cast(value: float | Value, type: object, unsigned: bool = False) -> Value:
     """Convert a number, or each element of a tensor or a vector, by the arith op that fits."""
     value = _typed(value)
     source = str(_element(value.type))
@@ -72,7 +73,7 @@ def cast(value: float | Value, type: Any, unsigned: bool = False) -> Value:
 
 
 @intrinsic
-def zeros(type: Any, *sizes: int | Value) -> Value:
+def zeros(type: object, *sizes: int | Value) -> Value:
     """A scalar, vector, tensor or new memref of zeros. Give a size for each `?` of the type."""
     type = _type(type)
     if isinstance(type, ir.ComplexType):
@@ -94,7 +95,7 @@ def zeros(type: Any, *sizes: int | Value) -> Value:
 
 
 @intrinsic
-def unroll(count: int | Iterable[Any], body: Callable[..., Any], *carried: Any) -> Any:
+def unroll(count: int | Iterable[object], body: Callable[..., object], *carried: object) -> Any:
     """Build `body(i, *carried)` for each Python number `i` below `count`. What it returns is carried on."""
     if isinstance(count, Value):
         raise Error("`unroll` must know its count while it builds", help="pass a number, or write an `scf.for`")
@@ -104,7 +105,7 @@ def unroll(count: int | Iterable[Any], body: Callable[..., Any], *carried: Any) 
     return carried[0] if len(carried) == 1 else carried or None
 
 
-def _typed(value: Any) -> Value:
+def _typed(value: object) -> Value:
     """A Python number becomes an `i64` or an `f64`."""
     return value if isinstance(value, Value) else op("arith.constant", [], {"value": value})
 
@@ -116,7 +117,7 @@ def _count(size: int | Value) -> Value:
     return cast(size, "i64")
 
 
-def _type(type: Any) -> Any:
+def _type(type: object) -> Type:
     """From a type, its text or a `Typespec`."""
     try:
         return ir.Type.parse(str(type))
@@ -124,15 +125,16 @@ def _type(type: Any) -> Any:
         raise Error(f"`{type}` is not a type") from None
 
 
-def _element(type: Any) -> Any:
+def _element(type: Type) -> Type:
     return type.element_type if isinstance(type, ir.ShapedType) else type
 
 
-def _with_element(type: Any, element: str) -> str:
+def _with_element(type: Type, element: str) -> str:
+    """The bindings cannot clone a shaped type with another element type."""
     return str(type).replace(str(_element(type)), element, 1)
 
 
-def _stored(type: Any) -> Any:
+def _stored(type: object) -> object:
     """LLVM's ops verify with an `index`, and then crash the compiler."""
     if str(type) == "index":
         raise Error("LLVM has no type `index`", help="use `i64`")

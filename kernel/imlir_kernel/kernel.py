@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from importlib import metadata
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ipykernel.ipkernel import IPythonKernel
 
@@ -17,7 +17,7 @@ class ImlirKernel(IPythonKernel):
     implementation = "imlir"
     implementation_version = metadata.version("imlir")
     banner = "imlir: type MLIR or Python. `:help` lists the commands."
-    language_info: ClassVar[dict[str, Any]] = {
+    language_info: ClassVar[dict[str, object]] = {
         "name": "imlir",
         "version": implementation_version,
         "mimetype": "text/x-imlir",
@@ -26,7 +26,7 @@ class ImlirKernel(IPythonKernel):
         "codemirror_mode": "imlir",
     }
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, **options: object) -> None:
         super().__init__(**options)
         self._host = Host(self.shell, Session())
         self._host.draw_on(Notebook(self.shell))
@@ -34,7 +34,9 @@ class ImlirKernel(IPythonKernel):
         self._host.assist()
         self._host.warm_up()
 
-    def do_inspect(self, code: str, cursor_pos: int, detail_level: int = 0, omit_sections: Sequence[str] = ()) -> Any:
+    def do_inspect(
+        self, code: str, cursor_pos: int, detail_level: int = 0, omit_sections: Sequence[str] = ()
+    ) -> object:
         shown = self._host.assistant.inspect(code, len(code) if cursor_pos is None else cursor_pos)
         if shown is None:
             return super().do_inspect(code, cursor_pos, detail_level, omit_sections)
@@ -42,6 +44,6 @@ class ImlirKernel(IPythonKernel):
         data = {"text/plain": shown.ansi, "text/html": shown.html}
         return {"status": "ok", "found": True, "data": data, "metadata": {}}
 
-    def do_shutdown(self, restart: bool) -> Any:
+    def do_shutdown(self, restart: bool) -> object:
         self._host.close()
         return super().do_shutdown(restart)

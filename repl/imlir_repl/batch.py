@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import sys
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 import imlir
 from imlir import Error, Session
 from imlir.core import files
+from imlir.session.session import interpreter_of
 from imlir.views import contents
 
 
@@ -31,8 +31,8 @@ def run_script(session: Session, path: Path | None) -> int:
     if isinstance(script, bytes):
         raise Error(f"`{path}` is bytecode, not a script", help=f"write `imlir run {path}`")
     sys.path.insert(0, str(path.resolve().parent) if path else "")
-    interpreter = session._interpreter
-    interpreter.runtime.display = lambda shown: shown.print(sys.stdout)
+    interpreter = interpreter_of(session)
+    interpreter.display = lambda shown: shown.print(sys.stdout)
     _offer_ipython(session)
     try:
         interpreter.run(script, source)
@@ -46,7 +46,7 @@ def run_script(session: Session, path: Path | None) -> int:
 
 def _offer_ipython(session: Session) -> None:
     """IPython is started only for a script that uses a magic or a shell escape."""
-    interpreter = session._interpreter
+    interpreter = interpreter_of(session)
 
     @functools.cache
     def start() -> Any:
@@ -56,17 +56,13 @@ def _offer_ipython(session: Session) -> None:
         from imlir.ipython.shell import Host
 
         config = Config({"HistoryManager": {"enabled": False}})
-        shell = InteractiveShell.instance(user_ns=interpreter.namespace, config=config)
-        Host(shell, session).read_mixed_cells()
-        return interpreter
+        shell = InteractiveShell.instance(user_ns=session.namespace, config=config)
+        host = Host(shell, session)
+        host.read_mixed_cells()
+        return host
 
-    def with_escapes(python: str) -> str:
-        return start().with_escapes(python)
-
-    def magic(name: str) -> Callable[[], object] | None:
-        return start().runtime.magic(name)
-
-    interpreter.with_escapes, interpreter.runtime.magic = with_escapes, magic
+    interpreter.with_escapes = lambda python: start().with_escapes(python)
+    interpreter.magic = lambda name: start().find_magic(name)
 
 
 def _print_traceback(error: Exception) -> None:

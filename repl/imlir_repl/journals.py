@@ -8,9 +8,11 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
-from imlir import Error, Session
+from IPython.core.interactiveshell import ExecutionInfo
+
+from imlir import Error
+from imlir.ipython.shell import Host
 from imlir.session.journal import FORMAT, HEADER
 from imlir.session.journal.recording import Entry, Recorder
 from imlir.shared.errors import counted, printable
@@ -21,11 +23,11 @@ _KEPT = 20
 class Journal:
     """It is locked while its session lives, so that no other terminal resumes or deletes it."""
 
-    def __init__(self, folder: Path, session: Session, shell: Any) -> None:
+    def __init__(self, folder: Path, host: Host) -> None:
         self._folder = folder
-        self._session = session
-        self._shell = shell
-        self._recorder = Recorder(session, shell.user_ns_hidden)
+        self._interpreter = host.interpreter
+        self._shell = shell = host.shell
+        self._recorder = Recorder(host.interpreter, shell.user_ns_hidden)
         self._descriptor: int | None = None
         self._has_failed = False
         self._owner = os.getpid()
@@ -38,7 +40,7 @@ class Journal:
         past = next((past for past in map(Past.read, self._ended()) if not past.is_empty), None)
         if past is None:
             raise Error("there is no session to resume")
-        lost = restore(self._session, past)
+        lost = restore(self._interpreter, past)
         # The numbers go on, so that a location such as `In[3]:1` still names its own cell.
         self._shell.execution_count = 1 + max((int(source[3:-1]) for source in past.typed), default=0)
         # The next resume needs the variables as each cell had them, too.
@@ -46,12 +48,12 @@ class Journal:
             self._write(step)
         self._recorder.continue_from(past.tables["variables"], len(past.cells))
         self._write({"typed": past.typed, **self._recorder.changes()})
-        store = self._session._core.store
+        store = self._interpreter.core.store
         print(f"resumed {counted(len(store.symbols), 'symbol')} and {counted(len(store.names), 'value')}")
         for what in lost:
             print(f"not restored: {printable(what)}")
 
-    def _before_cell(self, info: Any) -> None:
+    def _before_cell(self, info: ExecutionInfo) -> None:
         if info.store_history:
             self._write({"typed": {f"In[{self._shell.execution_count - 1}]": info.raw_cell}})
 

@@ -11,7 +11,6 @@ import tempfile
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from IPython.core.profiledir import ProfileDir
 from IPython.terminal.interactiveshell import TerminalInteractiveShell
@@ -53,7 +52,7 @@ _COLOURS = {
 class _Shell(TerminalInteractiveShell):
     prompt_options = Dict()
 
-    def _extra_prompt_options(self) -> dict[str, Any]:
+    def _extra_prompt_options(self) -> dict[str, object]:
         return super()._extra_prompt_options() | self.prompt_options
 
 
@@ -98,9 +97,9 @@ def interact(new_session: Callable[[], imlir.Session], resume: bool) -> None:
     with contextlib.ExitStack() as ending:
 
         def load_engine() -> None:
-            from imlir_repl.equipment import equip
+            from imlir_repl.prompt import attach
 
-            ending.callback(equip(shell, ending.enter_context(new_session()), folder, resume).close)
+            ending.callback(attach(shell, ending.enter_context(new_session()), folder, resume).close)
 
         if prompt and not resume:
             _once_drawn(prompt.app, load_engine)

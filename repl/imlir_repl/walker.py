@@ -95,16 +95,14 @@ class _Walker:
         lines = []
         for number, stage in enumerate(self._walk.trace.stages):
             label = f"{number:2} {stage.name}"
-            is_idle = number and not stage._record.changed
+            is_idle = number and not stage.record.changed
             other = View.of("  ", (FAINT, label) if is_idle else label)
             lines.append(View.of((ACCENT, f"> {label}")) if stage is self._walk.stage else other)
         return ANSI(View.lines(lines).ansi)
 
     def _heading(self) -> list[View]:
         stage = self._walk.stage
-        return self._in_pane(
-            View.lines([traces.headline(self._walk.position, stage), View.of((FAINT, stage._summary))])
-        )
+        return self._in_pane(View.lines([traces.headline(self._walk.position, stage), View.of((FAINT, stage.summary))]))
 
     def _title(self) -> ANSI:
         tabs = [(STRONG, f"[{name}]") if at == self._form else (FAINT, f" {name} ") for at, name in enumerate(_FORMS)]
@@ -123,8 +121,8 @@ class _Walker:
     def _rendered(self) -> View:
         stage, form = self._walk.stage, _FORMS[self._form]
         if form == "origins":
-            return sources.annotated(stage.origins(), stage._core.sources)
-        if form == "IR" or stage._parent is None:
-            return view.code(stage._shown)
-        changes = diffs.between(stage._parent, stage)
+            return sources.annotated(stage.origins(), stage.core.sources)
+        if form == "IR" or stage.parent is None:
+            return view.code(stage.shown)
+        changes = diffs.between(stage.parent, stage)
         return changes if changes.pieces else View.of((FAINT, "no change"))

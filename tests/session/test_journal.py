@@ -10,26 +10,27 @@ import pytest
 import imlir
 from imlir.session.journal import recording
 from imlir.session.journal.restoring import Past, restore
+from imlir.session.session import interpreter_of
 
 
 @pytest.fixture
 def resumed(session, fresh_session, tmp_path, monkeypatch):
     """Runs cells in one session, and restores them in `fresh_session`."""
-    monkeypatch.setattr(session._core.passes, "functions", {})
-    monkeypatch.setattr(session._core.passes, "rules", ())
-    monkeypatch.setattr(session._core.runner, "externals", {})
-    monkeypatch.setattr(session._core.builder.inference, "user_rules", {})
+    monkeypatch.setattr(interpreter_of(session).core.passes, "functions", {})
+    monkeypatch.setattr(interpreter_of(session).core.passes, "rules", ())
+    monkeypatch.setattr(interpreter_of(session).core.runner, "externals", {})
+    monkeypatch.setattr(interpreter_of(session).core.builder.inference, "user_rules", {})
 
     def run(*cells):
-        recorder, path = recording.Recorder(session), tmp_path / "journal.jsonl"
-        session._interpreter.transcript.cells.clear()
+        recorder, path = recording.Recorder(interpreter_of(session)), tmp_path / "journal.jsonl"
+        interpreter_of(session).transcript.cells.clear()
         with path.open("w") as file:
             for cell in cells:
                 with contextlib.suppress(imlir.Error):
                     session.execute(cell)
                 print(json.dumps(recorder.changes()), file=file)
             file.write('{"cells": ["cut off')
-        return restore(fresh_session, Past.read(path))
+        return restore(interpreter_of(fresh_session), Past.read(path))
 
     return run
 
@@ -48,7 +49,9 @@ def test_definitions_come_back_as_they_last_stood(session, fresh_session, resume
     assert list(fresh_session.values()) == list(session.values())
     fresh_session.execute("%k = arith.constant 3 : !t\n%sum = arith.addi %r#0, %k")
     assert (fresh_session["@f"](5), int(fresh_session["sum"]), int(fresh_session["same"])) == (25, 7, 2)
-    assert np.asarray(fresh_session["t"]).tolist() == [-1, -2] and not fresh_session._core.settings.checks
+    assert (
+        np.asarray(fresh_session["t"]).tolist() == [-1, -2] and not interpreter_of(fresh_session).core.settings.checks
+    )
 
 
 def test_only_python_that_defines_is_run_again(fresh_session, resumed, tmp_path):
@@ -109,7 +112,7 @@ def test_a_value_whose_function_was_redefined_is_named(resumed):
 
 
 def test_a_journal_of_format_1(fresh_session):
-    lost = restore(fresh_session, Past.read(Path(__file__).with_name("format-1.jsonl")))
+    lost = restore(interpreter_of(fresh_session), Past.read(Path(__file__).with_name("format-1.jsonl")))
     assert lost == ["what In[4] did, as it was still running"]
     assert fresh_session["@scale"](fresh_session["t"]).tolist() == [3, 6]
     assert fresh_session.namespace["half"](fresh_session.namespace["k"]) == 1.5
@@ -189,4 +192,4 @@ def test_private_and_deleted_names(fresh_session, resumed):
 
 def test_an_external_that_would_differ_is_not_restored(fresh_session, resumed):
     lost = resumed("k = 1", "k = len('ab')\n@session.define_external('g')\ndef _(by=k): return by\nk = 3")
-    assert lost == ["the external `g`"] and not fresh_session._core.runner.externals
+    assert lost == ["the external `g`"] and not interpreter_of(fresh_session).core.runner.externals

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import imlir
+from imlir.session.session import interpreter_of
 
 START = """k, log = 1, []
 %a = arith.constant 3 : i32
@@ -64,7 +65,7 @@ def state(session):
         with contextlib.suppress(imlir.Error):
             contents[name] = np.asarray(value).tolist()
     texts = [session.text()]
-    while session._core.store.history:
+    while interpreter_of(session).core.store.history:
         session.undo()
         texts.append(session.text())
     return contents, texts, {name: session.namespace.pop(name, None) for name in ("k", "log", "i", "text", "exit")}
@@ -72,7 +73,7 @@ def state(session):
 
 @pytest.fixture
 def session(session):
-    session._interpreter.transcript.cells.clear()
+    interpreter_of(session).transcript.cells.clear()
     return session
 
 

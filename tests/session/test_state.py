@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import imlir
+from imlir.session.session import interpreter_of
 
 CONSTANT = "func.func @k() {{\n  %c = arith.constant {} : {}\n  return %c\n}}"
 CALLER = "func.func @twice() {\n  %k = func.call @k()\n  %t = arith.addi %k, %k\n  return %t\n}"
@@ -168,8 +169,10 @@ def test_names_survive_in_what_is_shown(session):
 
 def test_a_long_chain_of_ops_is_compiled_once(session, monkeypatch):
     compiled = []
-    program = session._core.runner.program
-    monkeypatch.setattr(session._core.runner, "program", lambda *given: compiled.append(1) or program(*given))
+    program = interpreter_of(session).core.runner.program
+    monkeypatch.setattr(
+        interpreter_of(session).core.runner, "program", lambda *given: compiled.append(1) or program(*given)
+    )
     session.execute("%one = ${np.ones(3, np.float32)}\n%t = %one\nfor _ in range(40):\n    %t = arith.addf %t, %one")
     assert (np.asarray(session["t"]).tolist(), len(compiled)) == ([41] * 3, 1)
 

@@ -12,7 +12,9 @@ from collections import Counter
 from pathlib import Path
 
 import imlir
+from imlir.trace.bisect import bisect
 from imlir.trace.outcomes import Tolerance
+from imlir.trace.stages import branch_of
 
 
 def judge(session, path, entry):
@@ -21,7 +23,7 @@ def judge(session, path, entry):
         session.reset()
         session.load(path)
         trace = session.lower(f"@{entry}")
-        verdict = trace._verdict((), Tolerance())
+        verdict = bisect(branch_of(trace), (), Tolerance())
     except imlir.Error as error:
         return "refused", error.diagnostic.message
     if verdict.culprit is not None:

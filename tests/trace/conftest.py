@@ -1,6 +1,7 @@
 import pytest
 
 import imlir
+from imlir.session.session import interpreter_of
 
 GAP = """
 func.func @gap(%a: tensor<4xf32>, %b: tensor<4xf32>) -> tensor<4xf32> {
@@ -20,7 +21,7 @@ def gap(session):
 @pytest.fixture
 def define_pass(session, monkeypatch):
     """Defines a pass for one test: it calls `change` on each op that has one of `op_names`."""
-    monkeypatch.setattr(session._core.passes, "functions", {})
+    monkeypatch.setattr(interpreter_of(session).core.passes, "functions", {})
 
     def define(name, op_names, change):
         def visit(op):

@@ -5,6 +5,7 @@ import pytest
 
 import imlir
 from imlir import ir
+from imlir.session.session import interpreter_of
 
 pytestmark = pytest.mark.usefixtures("define_pass")
 
@@ -68,7 +69,7 @@ def test_a_crash_keeps_the_stages_before_it_and_names_the_line(gap, define_pass,
 
 
 def test_a_crash_of_the_worker_keeps_the_stages_before_it(gap, monkeypatch):
-    passes = gap._core.passes
+    passes = interpreter_of(gap).core.passes
     gap.define_pass("fatal")(print)
     monkeypatch.setattr("imlir.passes.python.run", lambda *_: os.kill(passes.worker.pid, 11))
     error = failure(gap, "convert-elementwise-to-linalg, fatal")

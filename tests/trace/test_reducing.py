@@ -5,6 +5,7 @@ import signal
 import pytest
 
 import imlir
+from imlir.trace.stages import snapshot_of
 
 
 def long_function(culprit_at, type_="f32", length=200):
@@ -20,7 +21,7 @@ def long_function(culprit_at, type_="f32", length=200):
 
 
 def size(trace):
-    return trace.stages[0]._record.ops.total()
+    return snapshot_of(trace.stages[0]).record.ops.total()
 
 
 def refuse(op):

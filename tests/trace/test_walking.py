@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import imlir
+from imlir.session.session import interpreter_of
 
 LINALG = "convert-elementwise-to-linalg"
 
@@ -138,7 +139,7 @@ def test_a_refused_edit_is_opened_again(gap, shown, tmp_path, monkeypatch):
 
 def test_a_notebook_edits_in_a_new_cell(gap, shown, monkeypatch):
     cells = []
-    monkeypatch.setattr(gap._interpreter.runtime._console, "new_cell", cells.append)
+    monkeypatch.setattr(interpreter_of(gap).console, "new_cell", cells.append)
     gap.execute(":lower @gap to linalg\n:edit")
     assert "In[1]:9 | %r = linalg.generix" in shown(cells[0].replace("%r = linalg.generic", "%r = linalg.generix"))
     assert "2 edit" in shown(cells[0].replace("absf", "exp"))

@@ -6,13 +6,12 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 
-from imlir.commands.step import GROUP, arrival, current_walk
+from imlir.commands.step import GROUP, arrival
 from imlir.commands.table import Request, command
-from imlir.commands.walk import Walk
 from imlir.shared.errors import Error, counted
+from imlir.trace.bisect import bisect
 from imlir.trace.outcomes import Tolerance
-from imlir.trace.reduce import Progress
-from imlir.trace.stages import Trace
+from imlir.trace.reduce import Progress, reduce
 from imlir.trace.views import verdicts
 from imlir.views import view
 from imlir.views.view import FAINT, View
@@ -22,9 +21,9 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 
 @command(GROUP, ":bisect [(ARGS)]", "run the stages, and name the first that differs; ARGS may end in rtol= and atol=")
 def _bisect(request: Request) -> View:
-    walk = current_walk(request)
+    walk = request.walk()
     arguments, limits = inputs = _inputs(request) or ((), {})
-    verdict = walk.trace._verdict(arguments, Tolerance(**limits))
+    verdict = bisect(walk.trace, arguments, Tolerance(**limits))
     walk.inputs = inputs
     said = verdicts.of(verdict, walk.trace, is_made_up=not arguments)
     return said if verdict.culprit is None else View.lines([said, arrival(walk, walk.trace.stages[verdict.culprit])])
@@ -32,23 +31,19 @@ def _bisect(request: Request) -> View:
 
 @command(GROUP, ":reduce [(ARGS)]", "shrink the input of the pass that fails or miscompiles")
 def _reduce(request: Request) -> View:
-    walk = current_walk(request)
+    walk = request.walk()
     arguments, limits = inputs = _inputs(request) or walk.inputs
-    small = walk.trace.reduce(*arguments, **limits, progress=_reporter(request))
+    small = reduce(walk.trace, arguments, Tolerance(**limits), _reporter(request))
     walk.inputs = inputs
-    return _reduced(walk, small)
-
-
-def _reduced(walk: Walk, small: Trace) -> View:
     old = walk.label(walk.trace)
     walk.adopt(small)
-    start, failure = small.stages[0], small._failure
-    name, verb = (failure.step.name, "fails on") if failure and failure.step else (walk.stage.name, "miscompiles")
+    start = small.stages[0]
+    name, verb = (small.failed.name, "fails on") if small.failed else (walk.stage.name, "miscompiles")
     return View.lines(
         [
-            View.of(f"`{name}` {verb} these {counted(start._record.ops.total(), 'op')}:"),
-            view.folded_code(start._shown, "`:stage 0 all` shows them"),
-            view.diagnostic(failure.error.diagnostic) if failure else arrival(walk, walk.stage),
+            View.of(f"`{name}` {verb} these {counted(start.record.ops.total(), 'op')}:"),
+            view.folded_code(start.shown, "`:stage 0 all` shows them"),
+            view.diagnostic(small.error.diagnostic) if small.error else arrival(walk, walk.stage),
             View.of((FAINT, f"`:export FILE.mlir` writes a reproducer; `:step {old}` returns to the whole trace")),
         ]
     )

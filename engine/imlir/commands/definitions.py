@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import keyword
 import re
-from pathlib import Path
 
 from imlir.commands import doc
 from imlir.commands.table import SYMBOL, VALUE, Request, command
@@ -20,10 +19,7 @@ _LISTED = 20
 @command("Edit", ":undo", "remove the last unit's definitions")
 def _undo(request: Request) -> View:
     request.match("")
-    history = request.session._core.store.history
-    last = history[-1] if history else None
-    request.session.undo()
-    assert last is not None
+    last = request.core.undo()
     names = [
         *(symbol_reference(symbol.name) for symbol in last.symbols),
         *(f"%{name}" for name in dict.fromkeys(last.names)),
@@ -35,24 +31,15 @@ def _undo(request: Request) -> View:
 @command("Edit", ":reset", "remove all IR and buffers; Python variables stay")
 def _reset(request: Request) -> None:
     request.match("")
-    request.session.reset()
+    request.core.reset()
     request.console.walk = None
-
-
-def path_argument(request: Request) -> Path:
-    """The rest of the line, quoted or not, or a Python value after `$`."""
-    text = request.match(r"(.+?)")[1]
-    if python := re.fullmatch(r"\$(\w+)|\$\{(.*)\}", text):
-        return Path(request.evaluate(python[1] or python[2])).expanduser()
-    return Path(text[1:-1] if len(text) > 1 and text[0] == text[-1] in "\"'" else text).expanduser()
 
 
 @command("Edit", ":load FILE", "add the IR of an .mlir or .mlirbc file, or run an .imlir script", "<path>")
 def _load(request: Request) -> View | None:
-    path, store = path_argument(request), request.session._core.store
+    path, store = request.path(), request.core.store
     symbols, op_count = set(store.symbols.values()), len(store.ops)
-    request.session.load(path)
-    if path.suffix == ".imlir":
+    if request.console.load(path).shows_results:
         return None
     new = [symbol for symbol in store.symbols.values() if symbol not in symbols]
     rest = [counted(len(new) - _LISTED, "more symbol")] if len(new) > _LISTED else []
@@ -63,8 +50,8 @@ def _load(request: Request) -> View | None:
 
 @command("Edit", ":save FILE", "write the IR (.mlir, .mlirbc) or the source (.imlir)", "<path>")
 def _save(request: Request) -> View:
-    path = path_argument(request)
-    request.session.save(path)
+    path = request.path()
+    request.console.save(path)
     return View.of((FAINT, f"wrote {path}"))
 
 
@@ -80,8 +67,8 @@ def _func(request: Request) -> View:
         ]
         for text in (inputs, results)
     ]
-    request.session._func(unquoted(name[1:]), slots[0], slots[1], request.span)
-    return contents.signature(request.session._core.builder.committer.find_symbol(name))
+    request.core.define_function(unquoted(name[1:]), slots[0], slots[1], request.span)
+    return contents.signature(request.core.builder.committer.find_symbol(name))
 
 
 @command("Edit", ":def NAME COMPREHENSION", "define an op, as in `:def matmul C(i, j) +=! A(i, k) * B(k, j)`")
@@ -90,7 +77,7 @@ def _def(request: Request) -> View:
     name, definition = request.match(r"([^\W\d]\w*)\s+([^\s(=][^#]*)(?:#.*)?").groups()
     if keyword.iskeyword(name):
         raise Error(f"`{name}` is a Python keyword, so it cannot be the name of an op")
-    request.session.namespace[name] = defined = NamedOp(name, definition, request.span)
+    request.core.namespace[name] = defined = NamedOp(name, definition, request.span)
     return doc.heading(defined)
 
 
@@ -98,7 +85,7 @@ def _def(request: Request) -> View:
 def _set(request: Request) -> View | None:
     name, value = request.match(r"(?:([\w-]+)(?:\s*=\s*|\s+)(\S+))?").groups()
     if name:
-        request.session.set(name, value)
+        request.core.settings.change(name, value)
         return None
-    rows = request.session._core.settings.rows()
+    rows = request.core.settings.rows()
     return view.table([[View.of((STRONG, name)), value, View.of((FAINT, summary))] for name, value, summary in rows])

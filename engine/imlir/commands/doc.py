@@ -5,12 +5,11 @@ from __future__ import annotations
 import inspect
 import re
 import textwrap
-from collections.abc import Mapping
 
 from imlir.core.core import Core
 from imlir.intrinsics.comprehension import ANY_RANK
-from imlir.intrinsics.decorator import Intrinsic
-from imlir.intrinsics.named_ops import EXAMPLE_RANK, NamedOp
+from imlir.intrinsics.decorator import Intrinsic, signatures
+from imlir.intrinsics.named_ops import EXAMPLE_RANK, NamedOp, example
 from imlir.language import hints, op_docs
 from imlir.shared import bindings, catalog
 from imlir.shared.errors import Error, did_you_mean
@@ -23,17 +22,16 @@ from imlir.views.view import ACCENT, FAINT, STRONG, View, code, table
 _WIDTH = 100
 
 
-def of(core: Core, name: str, variables: Mapping[str, object] | None = None) -> View:
-    """`variables` are the Python ones, among which are the intrinsics."""
+def of(core: Core, name: str) -> View:
     name = name.strip().strip('"').lstrip("-")
     first, *attributes = name.removeprefix("$").split(".")
-    found = (variables or {}).get(first)
+    found = core.namespace.get(first)
     for attribute in attributes:
         found = inspect.getattr_static(found, attribute, None)
     if isinstance(found, Intrinsic):
         return _named_op(found) if isinstance(found, NamedOp) else _intrinsic(found)
     if name.startswith("$"):
-        known = [f"${key}" for key, value in (variables or {}).items() if isinstance(value, Intrinsic)]
+        known = [f"${key}" for key, value in core.namespace.items() if isinstance(value, Intrinsic)]
         raise Error(f"there is no intrinsic `{name}`", help=did_you_mean(name, known))
     if definition := core.store.dialects.get(first):
         return code(core.worker.call("printing", requests.print_module(definition)))
@@ -53,20 +51,20 @@ def of(core: Core, name: str, variables: Mapping[str, object] | None = None) -> 
 
 
 def heading(intrinsic: Intrinsic) -> View:
-    return View.lines(View.of((STRONG, f"${signature}")) for signature in intrinsic._signatures())
+    return View.lines(View.of((STRONG, f"${signature}")) for signature in signatures(intrinsic))
 
 
 def _intrinsic(intrinsic: Intrinsic) -> View:
     return View.lines(
-        View.of((STRONG, f"${signature}"), textwrap.indent(f"\n{inspect.getdoc(function) or ''}".rstrip(), "  "))
-        for signature, function in zip(intrinsic._signatures(), intrinsic._overloads, strict=True)
+        View.of((STRONG, f"${signature}"), textwrap.indent(f"\n{text}".rstrip(), "  "))
+        for signature, text in signatures(intrinsic).items()
     )
 
 
 def _named_op(op: NamedOp) -> View:
-    derived = op._example()
+    parsed, derived = example(op)
     loops = derived.loops
-    operands = [*(name for name, _ in derived.inputs), *["(window)"] * bool(derived.window), op._parsed.output.name]
+    operands = [*(name for name, _ in derived.inputs), *["(window)"] * bool(derived.window), parsed.output.name]
     iterators = zip(loops.indices, loops.iterator_types, strict=True)
     sections = {
         "iterators": table(
@@ -82,9 +80,7 @@ def _named_op(op: NamedOp) -> View:
         "body, for f32": code(textwrap.indent(UNIQUE_PREFIX.sub("", derived.region), "  ")),
         "result shape": View.of(f"  [{', '.join(str(loops.sizes[index]) for index in loops.kept)}]"),
     }
-    remark = (
-        f"`...` is shown as {EXAMPLE_RANK} axes; it stands for any number" if ANY_RANK in op._parsed.indices else ""
-    )
+    remark = f"`...` is shown as {EXAMPLE_RANK} axes; it stands for any number" if ANY_RANK in parsed.indices else ""
     parts = [View.of((ACCENT, title), "\n", body) for title, body in sections.items() if body.pieces]
     return View.lines([_intrinsic(op), *parts, View.of((FAINT, remark)) if remark else View()])
 

@@ -10,12 +10,13 @@ import tempfile
 from pathlib import Path
 
 from imlir.commands.passes import extend
-from imlir.commands.step import GROUP, current_walk
+from imlir.commands.step import GROUP
 from imlir.commands.table import Request, command
 from imlir.commands.walk import Walk
 from imlir.core import files
 from imlir.shared.errors import Error
 from imlir.shared.syntax.generic import without_outer_module
+from imlir.trace.keep import keep
 from imlir.trace.views import diffs
 from imlir.views import contents, view
 from imlir.views.view import FAINT, View
@@ -24,12 +25,12 @@ from imlir.views.view import FAINT, View
 @command(GROUP, ":edit [{ IR }]", "edit the current stage, in $EDITOR or a new cell, and go on from the result")
 def _edit(request: Request) -> View:
     inline = request.match(r"(?:\{(.*)\})?")[1]
-    walk = current_walk(request)
+    walk = request.walk()
     text = without_outer_module(walk.stage.text)
     if inline is not None:
         # The padding gives each line the number that it has in the cell.
         padded = "\n" * (request.span.line - 1) + inline
-        listing = extend(request, walk, lambda stage: stage._edited(padded, request.span.source))
+        listing = extend(request, walk, lambda stage: stage.edit(padded, request.span.source))
     elif request.console.new_cell:
         request.console.new_cell(f":edit {{\n{text.rstrip()}\n}}")
         return View.of((FAINT, f"stage {walk.position} is in a new cell: change it there, and run it"))
@@ -67,9 +68,9 @@ def _in_editor(text: str) -> str:
 @command(GROUP, ":keep", "adopt the current stage, as a redefinition would")
 def _keep(request: Request) -> View:
     request.match("")
-    walk, store = current_walk(request), request.session._core.store
+    walk, store = request.walk(), request.core.store
     before = set(store.symbols.values())
-    walk.stage.keep()
+    keep(walk.stage)
     request.console.walk = None
     kept = [contents.signature(symbol) for symbol in store.symbols.values() if symbol not in before]
     return View.lines([*kept, View.of((FAINT, f"kept stage {walk.position}; `:undo` takes that back"))])

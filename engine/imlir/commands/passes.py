@@ -9,8 +9,7 @@ from imlir.commands.walk import Walk
 from imlir.shared.errors import Error
 from imlir.shared.protocol.passes import LEVELS
 from imlir.trace import stages, suggest
-from imlir.trace.stages import Stage, Trace
-from imlir.trace.subject import Subject
+from imlir.trace.snapshots import Branch, Snapshot
 from imlir.trace.views import traces
 from imlir.views import view
 from imlir.views.view import FAINT, View
@@ -44,7 +43,7 @@ def _pass(request: Request) -> View:
 )
 def _lower(request: Request) -> View:
     target, level, fast = request.match(rf"{TARGET}(?:to\s+(\w+))?(?:\s*\b(fast))?").groups()
-    return extend(request, _walk(request, target), lambda stage: stage.lower(level or "llvm", fast=bool(fast)))
+    return extend(request, _walk(request, target), lambda stage: stage.lower(level or "llvm", bool(fast)))
 
 
 @command("Transform", ":transform [TARGET] @sequence", "apply a `transform.named_sequence` to a copy", "<target>")
@@ -56,19 +55,19 @@ def _transform(request: Request) -> View:
 @command("Transform", ":suggest [TARGET]", "list the passes that would change the current stage", "<target>")
 def _suggest(request: Request) -> View:
     walk = request.console.walk = _walk(request, request.match(TARGET)[1])
-    return traces.suggested(walk.stage, suggest.suggest(request.session._core.passes, walk.stage._record))
+    return traces.suggested(walk.stage, suggest.suggest(walk.stage))
 
 
 def _apply(request: Request, target: str | None, pipeline: str) -> View:
     def say(note: str) -> None:
         request.console.show(traces.note(note))
 
-    return _with_result(request, _walk(request, target, with_scripts=True), lambda stage: stage._apply(pipeline, say))
+    return _with_result(request, _walk(request, target, with_scripts=True), lambda stage: stage.apply(pipeline, say))
 
 
-def _with_result(request: Request, walk: Walk, grow: Callable[[Stage], Trace]) -> View:
+def _with_result(request: Request, walk: Walk, grow: Callable[[Snapshot], Branch]) -> View:
     listing = extend(request, walk, grow)
-    return View.lines([listing, view.folded_code(walk.stage._shown, "`:stage all` shows them", _SHOWN_RESULT)])
+    return View.lines([listing, view.folded_code(walk.stage.shown, "`:stage all` shows them", _SHOWN_RESULT)])
 
 
 def _walk(request: Request, target: str | None, with_scripts: bool = False) -> Walk:
@@ -76,25 +75,25 @@ def _walk(request: Request, target: str | None, with_scripts: bool = False) -> W
     walk = request.console.walk
     if walk and not target and walk.is_current:
         return walk
-    return Walk(Trace(stages.first_stage(Subject.of(request.session._core, request.target(target), with_scripts))))
+    return Walk(Branch([Snapshot.of(request.core, request.target(target), with_scripts)]))
 
 
-def stage_for(request: Request, target: str | None) -> Stage:
+def stage_for(request: Request, target: str | None) -> Snapshot:
     """A copy of the target; without one, the current stage, or else everything. The walk stays as it is."""
     return _walk(request, target).stage
 
 
-def extend(request: Request, walk: Walk, grow: Callable[[Stage], Trace]) -> View:
+def extend(request: Request, walk: Walk, grow: Callable[[Snapshot], Branch]) -> View:
     """Go on from the current stage of `walk`, and list what is new. A pass that fails leaves the walk at its input."""
     try:
-        return _adopted(request, walk, grow(walk.stage))
+        return _adopted(request, walk, stages.branch_of(stages.traced(lambda: grow(walk.stage))))
     except Error as error:
         if error.trace:
-            request.console.show(_adopted(request, walk, error.trace))
+            request.console.show(_adopted(request, walk, stages.branch_of(error.trace)))
         raise
 
 
-def _adopted(request: Request, walk: Walk, grown: Trace) -> View:
+def _adopted(request: Request, walk: Walk, grown: Branch) -> View:
     start = walk.position + 1
     left = walk.adopt(grown)
     request.console.walk = walk

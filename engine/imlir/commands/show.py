@@ -5,20 +5,16 @@ from __future__ import annotations
 import contextlib
 import shutil
 import textwrap
-from typing import TYPE_CHECKING
 
 from imlir.commands import doc, table
-from imlir.commands.step import current_walk
 from imlir.commands.table import SYMBOL, TARGET, VALUE, Command, Request, command
+from imlir.core.core import Core
 from imlir.shared.errors import QUOTE_WIDTH, Error, Span
 from imlir.shared.syntax.generic import without_outer_module
 from imlir.store.sources import Sources
 from imlir.trace.views import traces
 from imlir.views import contents, view
 from imlir.views.view import ACCENT, FAINT, STRONG, View
-
-if TYPE_CHECKING:
-    from imlir.session.session import Session
 
 _USAGE_WIDTH = 32
 _WALKED_OPS = 20_000
@@ -33,7 +29,7 @@ _GROUPS = ("Look", "Edit", "Transform", "Walk a trace", "Run")
 )
 def _show(request: Request) -> View:
     target, words = request.match(rf"{TARGET}((?:(?:generic|short|all)\b\s*?)*)").groups()
-    text = request.session._text(request.target(target), "generic" in words, "short" in words, elide="all" not in words)
+    text = request.core.text(request.target(target), "generic" in words, "short" in words, elide="all" not in words)
     if text.strip() == "module {\n}":
         return View.of((FAINT, "nothing is defined"))
     text = without_outer_module(text)
@@ -43,9 +39,9 @@ def _show(request: Request) -> View:
 @command("Look", ":values [%x]", "list the functions, globals and values; or print all of one value", "<target>")
 def _values(request: Request) -> View:
     if name := request.match(f"({VALUE})?")[1]:
-        return contents.in_full(request.session._core, request.scope.require(name), name)
-    core = request.session._core
-    named = {f"%{name}": value._slot for name, value in request.session.values().items()}
+        return contents.in_full(request.core, request.scope.require(name), name)
+    core = request.core
+    named = {f"%{name}": slot for name, slot in core.slots().items()}
     with contextlib.suppress(Error):  # Each value that is affected says why.
         core.evaluator.compute(named.values())
     return contents.inventory(core, named) if named or core.store.symbols else View.of((FAINT, "nothing is defined"))
@@ -54,7 +50,7 @@ def _values(request: Request) -> View:
 @command("Walk a trace", ":walk", "step through the trace: full screen in a terminal, by clicks in a notebook")
 def _walk(request: Request) -> View:
     request.match("")
-    walk = current_walk(request)
+    walk = request.walk()
     if request.console.browse is None:
         return traces.overview(walk.trace, 0, walk.stage, walk.names, _WALKED_OPS)
     walk.go_to(walk.trace.stages[walk.unseen or walk.position])
@@ -66,7 +62,7 @@ def _walk(request: Request) -> View:
 def _type(request: Request) -> View:
     name = request.match(f"({VALUE}|{SYMBOL})")[1]
     if name.startswith("@"):
-        symbol = request.session._core.builder.committer.find_symbol(name)
+        symbol = request.core.builder.committer.find_symbol(name)
         return view.code(symbol.type or symbol.op_name)
     slot = request.scope.require(name)
     return view.code(", ".join(str(each.type) for each in request.scope.group(name[1:]) or [slot]))
@@ -79,19 +75,18 @@ def _type(request: Request) -> View:
     "<op> <pass> <intrinsic>",
 )
 def _doc(request: Request) -> View:
-    return described(request.session, request.match(r"(\S+)")[1])
+    return described(request.core, request.match(r"(\S+)")[1])
 
 
-def described(session: Session, name: str) -> View:
+def described(core: Core, name: str) -> View:
     """What `:doc`, `name?` and Shift-Tab show."""
-    core = session._core
     if name.startswith("%"):
         slots = core.named(name)
         return View.lines([contents.described(core, slots, name), _definition(core.sources, slots[0].span)])
     if name.startswith("@"):
         symbol = core.builder.committer.find_symbol(name)
         return View.lines([contents.signature(symbol), _definition(core.sources, symbol.span)])
-    return _usage(table.find(name[1:])) if name.startswith(":") else doc.of(core, name, session.namespace)
+    return _usage(table.find(name[1:])) if name.startswith(":") else doc.of(core, name)
 
 
 def _definition(sources: Sources, span: Span | None) -> View:

@@ -10,8 +10,8 @@ from imlir.commands.walk import Walk
 from imlir.shared.errors import Error
 from imlir.shared.protocol.modules import Origin, Place
 from imlir.shared.syntax import generic
-from imlir.trace import listing
-from imlir.trace.stages import Stage
+from imlir.trace import diff
+from imlir.trace.snapshots import Snapshot
 from imlir.trace.views import diffs, sources, traces
 from imlir.views import view
 from imlir.views.view import ADDED, FAINT, REMOVED, View
@@ -21,19 +21,10 @@ _STAGE = r"(?!(?:all|side)(?![\w.-]))[\w.-]+"
 _ALL = r"(?:\s*(?<!\S)(all))?"
 
 
-def current_walk(request: Request) -> Walk:
-    walk = request.console.walk
-    if walk is None:
-        raise Error("there is no trace", help="start one with `:lower` or `:pass`")
-    if not walk.is_current:
-        raise Error("the trace has ended, as what it started from has changed", help="start a new one, or `:undo`")
-    return walk
-
-
 @command(GROUP, ":trace", "list the stages and the branches")
 def _trace(request: Request) -> View:
     request.match("")
-    walk = current_walk(request)
+    walk = request.walk()
     others = [
         traces.branch(walk.label(other), other, walk.trace, walk.names)
         for other in walk.branches
@@ -46,48 +37,48 @@ def _trace(request: Request) -> View:
 @command(GROUP, ":step [STAGE]", "go to the next stage, or to STAGE, and show what its pass changed", "last")
 def _step(request: Request) -> View:
     reference = request.match(rf"({_STAGE})?")[1]
-    walk = current_walk(request)
+    walk = request.walk()
     if reference:
         return arrival(walk, walk.find(reference))
     following = walk.trace.stages[walk.unseen or walk.position + 1 :]
     if following:
         return arrival(walk, following[0])
-    failure = walk.trace._failure
+    failure = walk.trace.error
     said = View.of((FAINT, f"stage {walk.position} is the last" + ("; what came next failed" if failure else "")))
-    return View.lines([said, view.diagnostic(failure.error.diagnostic) if failure else View()])
+    return View.lines([said, view.diagnostic(failure.diagnostic) if failure else View()])
 
 
 @command(GROUP, ":back [N]", "go back one stage, or N")
 def _back(request: Request) -> View:
     count = int(request.match(r"(\d{0,9})")[1] or 1)
-    walk = current_walk(request)
+    walk = request.walk()
     return arrival(walk, walk.trace.stages[max(0, walk.position - count)])
 
 
-def arrival(walk: Walk, stage: Stage) -> View:
+def arrival(walk: Walk, stage: Snapshot) -> View:
     """Go to `stage`, and show how it came about."""
     walk.go_to(stage)
-    if stage._parent is None:
-        body = view.folded_code(stage._shown, "`:stage all` shows them")
+    if stage.parent is None:
+        body = view.folded_code(stage.shown, "`:stage all` shows them")
     else:
-        body = view.folded(diffs.between(stage._parent, stage), "`:diff all` shows them")
+        body = view.folded(diffs.between(stage.parent, stage), "`:diff all` shows them")
     return View.lines([traces.heading(walk.position, stage), body])
 
 
 @command(GROUP, ":stage [STAGE] [all]", "print the IR of the current stage, or of STAGE", "last all")
 def _stage(request: Request) -> View:
     reference, whole = request.match(rf"({_STAGE})?{_ALL}").groups()
-    walk = current_walk(request)
+    walk = request.walk()
     stage = walk.find(reference) if reference else walk.stage
     if whole:
         return view.code(generic.without_outer_module(stage.text))
-    return view.folded_code(stage._shown, "add `all` to see them")
+    return view.folded_code(stage.shown, "add `all` to see them")
 
 
 @command(GROUP, ":name NAME", "name the current stage, for `:step` and `:diff`")
 def _name(request: Request) -> View:
     name = request.match(r"(\S+)")[1]
-    walk = current_walk(request)
+    walk = request.walk()
     walk.name(name)
     return View.of((FAINT, f"stage {walk.position} is now `{name}`"))
 
@@ -95,9 +86,9 @@ def _name(request: Request) -> View:
 @command(GROUP, ":diff [A [B]] [side] [all]", "compare two stages; B is the current one, A the one before", "side all")
 def _diff(request: Request) -> View:
     first, second, words = request.match(rf"(?:({_STAGE})(?:\s+({_STAGE}))?)?((?:\s*\b(?:side|all)\b)*)").groups()
-    walk = current_walk(request)
+    walk = request.walk()
     new = walk.find(second) if second else walk.stage
-    old = walk.find(first) if first else new._parent or new
+    old = walk.find(first) if first else new.parent or new
     changes = diffs.between(old, new, side_by_side="side" in words)
     if not changes.pieces:
         return View.of((FAINT, f"stages {walk.spelled(old)} and {walk.spelled(new)} do not differ"))
@@ -113,8 +104,8 @@ def _diff(request: Request) -> View:
 )
 def _origin(request: Request) -> View:
     value, source, line, whole = request.match(rf"(?:({VALUE})|(?:(.+):)?(\d{{1,9}}))?{_ALL}").groups()
-    walk = current_walk(request)
-    origins, quotes = walk.stage.origins(), request.session._core.sources
+    walk = request.walk()
+    origins, quotes = walk.stage.origins(), request.core.sources
     if value or line:
         both = [*walk.trace.stages[0].origins(), *origins]
         wanted = _defining(value, both) if value else _at_line(source, int(line), both)
@@ -128,7 +119,7 @@ def _defining(value: str, origins: Sequence[Origin]) -> Sequence[Place]:
     """The places of the first line that mentions it, which is the line that defines it."""
     name = value.partition("#")[0]
     for text, places in origins:
-        if places and name in listing.NAME.findall(text):
+        if places and name in diff.NAME.findall(text):
             return places
     raise Error(f"neither this stage nor the input has a `{value}`")
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 from imlir.commands.walk import Walk
+from imlir.core.core import Core
+from imlir.importers import Importer
 from imlir.language.scope import Scope
 from imlir.shared.errors import Error, Span, did_you_mean, pointing_at
 from imlir.shared.syntax.tokens import STRING
 from imlir.store.definitions import Slot
 from imlir.views.view import View
-
-if TYPE_CHECKING:
-    from imlir.session.session import Session
 
 SYMBOL = rf"@(?:[\w$.]+|{STRING})(?:::@(?:[\w$.]+|{STRING}))*"
 VALUE = r"%[\w$.-]+(?:#\d+)?"
@@ -35,8 +35,8 @@ class Request:
     """Gives the value of a Python expression, where the command stands."""
 
     @property
-    def session(self) -> Session:
-        return self.console.session
+    def core(self) -> Core:
+        return self.console.core
 
     def match(self, pattern: str) -> re.Match[str]:
         """All of the arguments. A comment may follow them."""
@@ -44,6 +44,25 @@ class Request:
         if found is None:
             raise Error(f"cannot read the arguments of `:{self.command.name}`", help=f"write `{self.command.usage}`")
         return found
+
+    def arguments(self, text: str | None) -> list[object]:
+        """The values of Python expressions between commas."""
+        return self.evaluate(f"[{text or ''}\n]")
+
+    def path(self, text: str | None = None) -> Path:
+        """By default the rest of the line: a name, quoted or not, or a Python value after `$`."""
+        text = text or self.match(r"(.+?)")[1]
+        if python := re.fullmatch(r"\$(\w+)|\$\{(.*)\}", text):
+            return Path(self.evaluate(python[1] or python[2])).expanduser()
+        return Path(text[1:-1] if len(text) > 1 and text[0] == text[-1] in "\"'" else text).expanduser()
+
+    def walk(self) -> Walk:
+        walk = self.console.walk
+        if walk is None:
+            raise Error("there is no trace", help="start one with `:lower` or `:pass`")
+        if not walk.is_current:
+            raise Error("the trace has ended, as what it started from has changed", help="start a new one, or `:undo`")
+        return walk
 
     def target(self, text: str | None) -> str | Slot | None:
         """A value that is local to a Python function has no name in the session."""
@@ -88,17 +107,19 @@ def find(name: str) -> Command:
     return COMMANDS[name]
 
 
+@dataclass
 class Console:
     """What commands share: the session, and the trace that is being walked."""
 
-    def __init__(self, session: Session, show: Callable[[View | None], None]) -> None:
-        self.session = session
-        self.show = show
-        self.walk: Walk | None = None
-        self.new_cell: Callable[[str], None] | None = None
-        """Set by a notebook: offers text as the next cell."""
-        self.browse: Callable[[Walk], None] | None = None
-        """Set by the terminal: lets the user move through a trace, full screen."""
+    core: Core
+    show: Callable[[View | None], None]
+    load: Callable[[Path], Importer]
+    save: Callable[[Path], None]
+    walk: Walk | None = None
+    new_cell: Callable[[str], None] | None = None
+    """Set by a notebook: offers text as the next cell."""
+    browse: Callable[[Walk], None] | None = None
+    """Set by the terminal: lets the user move through a trace, full screen."""
 
     def run(self, line: str, place: tuple[str, int], scope: Scope, evaluate: Callable[[str], Any]) -> None:
         first = line.partition("\n")[0].rstrip()
@@ -107,6 +128,6 @@ class Console:
         if line.endswith("?"):
             line = f":{'help' if line.startswith(':') else 'doc'} {line.rstrip('?')}"
         name, text = re.split(r"(?![\w-])", line[1:], maxsplit=1)
-        with pointing_at(span), self.session._core.worker.progress.during(f"running `:{name}`"):
+        with pointing_at(span), self.core.worker.progress.during(f"running `:{name}`"):
             row = find(name)
             self.show(row.handler(Request(row, text.strip(), span, self, scope, evaluate)))

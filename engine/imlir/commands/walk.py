@@ -7,19 +7,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from imlir.shared.errors import Error, did_you_mean
-from imlir.trace.stages import Stage, Trace
+from imlir.trace.snapshots import Branch, Snapshot
 
 _NUMBERED = re.compile(r"(?:b(\d{1,9})(?:\.|$))?(\d{0,9})")
 
 
 @dataclass
 class Walk:
-    trace: Trace
+    trace: Branch
     """The branch that holds the current stage."""
     position: int = 0
-    branches: list[Trace] = field(default_factory=list)
+    branches: list[Branch] = field(default_factory=list)
     """In the order in which they were made. Commands call them `b1`, `b2` and so on."""
-    names: dict[str, Stage] = field(default_factory=dict)
+    names: dict[str, Snapshot] = field(default_factory=dict)
     unseen: int | None = None
     """The first stage that the last command made, until the user moves. A bare `:step` begins there."""
     draft: str | None = None
@@ -31,17 +31,17 @@ class Walk:
         self.branches.append(self.trace)
 
     @property
-    def stage(self) -> Stage:
+    def stage(self) -> Snapshot:
         return self.trace.stages[self.position]
 
     @property
     def is_current(self) -> bool:
-        return self.trace._subject.is_current
+        return self.stage.subject.is_current
 
-    def label(self, branch: Trace) -> str:
+    def label(self, branch: Branch) -> str:
         return f"b{self.branches.index(branch) + 1}"
 
-    def adopt(self, trace: Trace) -> Trace | None:
+    def adopt(self, trace: Branch) -> Branch | None:
         """Go to the end of `trace`. Returns the branch that is left behind, unless `trace` holds all of it."""
         old = self.trace
         has_branched = old.stages[-1] not in trace.stages
@@ -55,11 +55,11 @@ class Walk:
         self.unseen = first_new if first_new <= self.position else None
         return old if has_branched else None
 
-    def go_to(self, stage: Stage) -> None:
+    def go_to(self, stage: Snapshot) -> None:
         self.trace = self.branch_of(stage)
         self.position, self.unseen, self.draft = self.trace.stages.index(stage), None, None
 
-    def branch_of(self, stage: Stage) -> Trace:
+    def branch_of(self, stage: Snapshot) -> Branch:
         return next(branch for branch in (self.trace, *self.branches) if stage in branch.stages)
 
     def name(self, name: str) -> None:
@@ -67,7 +67,7 @@ class Walk:
             raise Error(f"a stage cannot be named `{name}`", help="choose a word, such as `fused`")
         self.names[name] = self.stage
 
-    def find(self, reference: str) -> Stage:
+    def find(self, reference: str) -> Snapshot:
         """A number, `b2.3`, `b2` for a branch's end, `last`, a name, or a pass's name for its first stage."""
         if numbered := _NUMBERED.fullmatch(reference):
             branch, number = numbered.groups()
@@ -84,7 +84,7 @@ class Walk:
             )
         return known[reference]
 
-    def spelled(self, stage: Stage) -> str:
+    def spelled(self, stage: Snapshot) -> str:
         """The reference that finds it."""
         branch = self.branch_of(stage)
         number = branch.stages.index(stage)

@@ -7,22 +7,24 @@ import contextlib
 import functools
 import re
 import time
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import TYPE_CHECKING
 
-from imlir.commands import show
-from imlir.completion import in_commands, in_mlir, preview, vocabulary
+from pygments.token import Name
+
+from imlir.commands import COMMANDS, show
+from imlir.completion import in_commands, in_mlir, vocabulary
 from imlir.completion.choices import Completions, ops, plain, typed_values
 from imlir.completion.cursor import locate
-from imlir.completion.dry_run import Outcome, Rehearsal
+from imlir.completion.dry_run import DryRun, Outcome
+from imlir.core.core import Core
 from imlir.language.cells.scan import Piece, scan
 from imlir.shared import catalog
-from imlir.shared.errors import Error
+from imlir.shared.errors import Crash, Error, Span
 from imlir.shared.syntax.python_text import values_in
-from imlir.views.view import View
-
-if TYPE_CHECKING:
-    from imlir.session.session import Session
+from imlir.store.definitions import Slot
+from imlir.views import contents, view
+from imlir.views.view import ERROR, FAINT, STRONG, View
 
 # These bound the time that help takes: characters that are read for a completion, and that are built for their types.
 _LONGEST_READ, _LONGEST_BUILT = 4_000, 40_000
@@ -33,29 +35,28 @@ _SUBJECT = re.compile(r"[%@$][\w.$-]+(?:#\d+)?|^\s*:[\w-]+|[A-Za-z_][\w.-]*")
 
 
 class Assistant:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._core = session._core
-        self._rehearsal = Rehearsal(self._core)
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._dry_run = DryRun(self._core)
         self._background = ThreadPoolExecutor(1)
-        self._rehearse = functools.lru_cache(64)(self._rehearsed)
-        self._begin = functools.lru_cache(64)(functools.partial(self._background.submit, self._rehearse))
+        self._build = functools.lru_cache(64)(self._built)
+        self._begin = functools.lru_cache(64)(functools.partial(self._background.submit, self._build))
 
     def scan(self, cell: str) -> list[Piece]:
-        return scan(cell, self._session.namespace, vocabulary.is_op)
+        return scan(cell, self._core.namespace, vocabulary.is_op)
 
     def warm_up(self) -> None:
         """Start the worker that tries text out, and have it load what it needs."""
-        self._background.submit(self._rehearse, _WARM_UP)
+        self._background.submit(self._build, _WARM_UP)
 
     def forget(self) -> None:
         """Call this when the session may have changed."""
-        self._rehearse.cache_clear()
+        self._build.cache_clear()
         self._begin.cache_clear()
 
     def close(self) -> None:
         self._background.shutdown(wait=False, cancel_futures=True)
-        self._rehearsal.worker.close()
+        self._dry_run.worker.close()
 
     def complete(self, before: str) -> Completions:
         """`before` is the cell up to the cursor."""
@@ -73,9 +74,9 @@ class Assistant:
         pieces = self.scan(before)
         last = pieces[-1] if pieces and (pieces[-1].end == len(before) or pieces[-1].unfinished) else None
         if last and last.kind == "mlir":
-            return in_mlir.complete(self._core, self._session.namespace, before, _run_start(pieces), types_after)
+            return in_mlir.complete(self._core, before, _run_start(pieces), types_after)
         if line == ":" or (last and last.kind == "command" and line.startswith(":")):
-            return in_commands.complete(self._core, self._session.namespace, line)
+            return in_commands.complete(self._core, line)
         python = _python_of(before, pieces)
         if re.fullmatch(r'"?[a-z][\w.]*', line):
             return Completions.among(ops(self._core.store, line.lstrip('"')), line.lstrip('"'), python)
@@ -101,11 +102,11 @@ class Assistant:
             place = locate(before, _run_start(pieces))
             above = before[: place.start] if place.op else cell[:start] + line
             if name[:1] == "%" and (type_ := self._types_after(above, _WAIT_TO_INSPECT).get(name)):
-                return preview.typed(name, type_)
+                return _typed(name, type_)
             names = [name, place.op] if name[:1] in ("%", "@", "$") else [place.op]
         for subject in filter(None, names):
             with contextlib.suppress(Error):
-                return show.described(self._session, subject)
+                return show.described(self._core, subject)
         return None
 
     def knows(self, name: str) -> bool:
@@ -122,10 +123,10 @@ class Assistant:
 
     def _preview(self, text: str) -> View:
         pieces = self.scan(text) if text.rpartition("\n")[2].strip() and len(text) <= _LONGEST_BUILT else []
-        return preview.of(text.rstrip(), pieces[-1], self._core.store.names, self._rehearse) if pieces else View()
+        return _preview_of(text.rstrip(), pieces[-1], self._core.store.names, self._build) if pieces else View()
 
-    def _rehearsed(self, text: str, verify: bool = False) -> Outcome:
-        return self._rehearsal.of(text, self.scan(text), self._session.namespace, verify)
+    def _built(self, text: str, verify: bool = False) -> Outcome:
+        return self._dry_run.of(text, self.scan(text), verify)
 
     def _types_after(self, text: str, patience: float) -> dict[str, str]:
         """Nothing, if that takes too long. The work goes on, so that the next request has the answer."""
@@ -136,7 +137,7 @@ class Assistant:
 
     def _is_python(self, name: str) -> bool:
         first = name.partition(".")[0]
-        return first in self._session.namespace or name in vars(builtins)
+        return first in self._core.namespace or name in vars(builtins)
 
 
 def _ends_in_value(python: str) -> bool:
@@ -160,3 +161,49 @@ def _run_start(pieces: list[Piece]) -> int:
             break
         start = piece.start
     return start
+
+
+def _preview_of(text: str, last: Piece, names: Mapping[str, tuple[Slot, ...]], build: Callable[..., Outcome]) -> View:
+    """The line ends `text`, and belongs to the statement `last`. `names` are the session's."""
+    line, number = text.rpartition("\n")[2].strip(), text.count("\n") + 1
+    if last.kind == "command" and (row := COMMANDS.get(line[1:].partition(" ")[0])):
+        return View.of((STRONG, row.usage), (FAINT, f"   {row.summary}"))
+    if last.kind == "value" and (type_ := typed_values(names).get(line)):
+        return _typed(line, type_)
+    if last.kind != "mlir" or line[-1] in "%@#!^$." or not (place := locate(text, last.start)).may_end():
+        return View()
+    outcome = build(text)
+    if outcome.error:
+        return _complaint(outcome.error, number)
+    is_inside_region = last.depth and not line.endswith(("{", ":"))
+    error = build(text, verify=True).error if is_inside_region else None
+    # The rest of the region is yet to come, so only this line can be at fault.
+    if error and _line_of(error.diagnostic.span) == number and "terminator" not in error.diagnostic.message:
+        return _complaint(error, number)
+    return _definitions(outcome, text.count("\n", 0, place.start) + 1)
+
+
+def _typed(name: str, type_: str) -> View:
+    return View.of((Name.Variable, name), " : ", view.code(type_) if type_ else (FAINT, "known once it runs"))
+
+
+def _line_of(span: Span | None) -> int:
+    return span.line if span else 0
+
+
+def _complaint(error: Error, number: int) -> View:
+    if isinstance(error, Crash):
+        return View.of((ERROR, "error: "), "MLIR crashes on this")
+    said, line = error.diagnostic, _line_of(error.diagnostic.span)
+    label = f"line {line}: " if 0 < line < number else "error: "
+    return View.of((ERROR, label), said.message.partition("\n")[0], (FAINT, f"   {said.help}" if said.help else ""))
+
+
+def _definitions(outcome: Outcome, first_line: int) -> View:
+    """What is defined from `first_line` on."""
+    values = typed_values(
+        {name: slots for name, slots in outcome.values.items() if _line_of(slots[0].span) >= first_line}
+    )
+    parts = [contents.signature(symbol) for symbol in outcome.symbols if _line_of(symbol.span) >= first_line]
+    parts += [_typed(name, type_) for name, type_ in reversed(values.items())]
+    return View.of(*(View.of("   " if at else "", part) for at, part in enumerate(parts)))

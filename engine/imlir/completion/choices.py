@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from imlir.completion import vocabulary
-from imlir.intrinsics.decorator import Intrinsic
+from imlir.intrinsics.decorator import Intrinsic, signatures
 from imlir.shared.protocol.modules import Symbol
 from imlir.shared.syntax.tokens import symbol_reference
 from imlir.store.definitions import Slot
@@ -42,10 +42,12 @@ def ops(store: Store, fragment: str) -> dict[str, str]:
 
 
 def intrinsics(variables: Mapping[str, object]) -> dict[str, str]:
+    """Each with the first line on its newest overload, or else its first signature."""
+    found = {name: signatures(value) for name, value in variables.items() if isinstance(value, Intrinsic)}
     return {
-        name: value._summary() or value._signatures()[0]
-        for name, value in variables.items()
-        if isinstance(value, Intrinsic) and name[:1] != "_"
+        name: [*docs.values()][-1].partition("\n")[0] or next(iter(docs))
+        for name, docs in found.items()
+        if name[:1] != "_"
     }
 
 

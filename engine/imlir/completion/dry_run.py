@@ -46,10 +46,10 @@ class Outcome:
 
 
 class _Arrived(Exception):
-    """Ends a rehearsal, and with it the transaction that holds all that it has built."""
+    """Ends a dry run, and with it the transaction that holds all that it has built."""
 
 
-class Rehearsal(Builder):
+class DryRun(Builder):
     def __init__(self, core: Core) -> None:
         self.worker = Worker(lambda span: span, arena_bytes=64 * _LARGEST_ARRAY)
         super().__init__(Store(), self.worker, core.settings, core.wrap)
@@ -57,10 +57,10 @@ class Rehearsal(Builder):
         self._outcome = Outcome()
         self._is_sure = True
 
-    def of(self, text: str, pieces: Sequence[Piece], variables: Mapping[str, object], verify: bool = False) -> Outcome:
+    def of(self, text: str, pieces: Sequence[Piece], verify: bool = False) -> Outcome:
         """Regions that `text` leaves open are verified only with `verify`, which tells the error and nothing else."""
         self._copy_session(text)
-        self._outcome = Outcome()
+        self._outcome, variables = Outcome(), self._core.namespace
         python = "\n".join(text[piece.start : piece.end] for piece in pieces if piece.kind not in ("mlir", "comment"))
         mentioned = set(re.findall(r"\w+", python))
         known = {

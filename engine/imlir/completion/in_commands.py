@@ -6,7 +6,6 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Mapping
 
 from imlir.commands import COMMANDS
 from imlir.completion.choices import Completions, intrinsics, ops, plain, typed_symbols, typed_values
@@ -19,7 +18,7 @@ _MOST_PATHS = 500
 _OPTIONS = re.compile(r"""(?<![\w-])-*(\w[\w-]*)(?:\{(?:[^{}]* )?|=["'](?:[^"']* )?|=)([\w-]+=)?([\w-]*)$""")
 
 
-def complete(core: Core, variables: Mapping[str, object], line: str) -> Completions:
+def complete(core: Core, line: str) -> Completions:
     """`line` starts with `:`, and ends at the cursor."""
     name, has_arguments, arguments = line[1:].partition(" ")
     if not has_arguments:
@@ -35,7 +34,7 @@ def complete(core: Core, variables: Mapping[str, object], line: str) -> Completi
     if is_python and fragment[:1] != "%":
         return Completions(python=re.split(r"\$\{?|\(", arguments, maxsplit=1)[-1])
     known = _arguments(core, kinds, arguments.removesuffix(fragment).split(), fragment)
-    return Completions.among(known | (intrinsics(variables) if "<intrinsic>" in kinds else {}), fragment)
+    return Completions.among(known | (intrinsics(core.namespace) if "<intrinsic>" in kinds else {}), fragment)
 
 
 def _arguments(core: Core, kinds: tuple[str, ...], before: list[str], fragment: str) -> dict[str, str]:

@@ -17,9 +17,7 @@ _BEFORE_TYPE = (":", "::", "->", "to", "into")
 _RECENT_TYPES = 20
 
 
-def complete(
-    core: Core, variables: Mapping[str, object], before: str, start: int, types_after: Callable[[str], Words]
-) -> Completions:
+def complete(core: Core, before: str, start: int, types_after: Callable[[str], Words]) -> Completions:
     """The cell's last run of MLIR begins at `start`. `types_after` gives the values that a text leaves in scope."""
     line = before.rpartition("\n")[2]
     if "//" in re.sub(r'"[^"]*"', "", line):
@@ -39,15 +37,15 @@ def complete(
         case "#" | "!":
             known = _aliases(core, before) | vocabulary.DIALECT_TYPES | _enum_attributes(place, fragment)
         case "$":
-            known = _python_names(variables)
+            known = _python_names(core.namespace)
         case _:
             return _word(core, place, fragment)
     return Completions.among(known, fragment)
 
 
-def _values(core: Core, place: Place, rehearsed: Words) -> Words:
+def _values(core: Core, place: Place, built: Words) -> Words:
     names, sees_session = place.visible()
-    known = rehearsed | {name: "" for name in names if name not in rehearsed and f"{name}#0" not in rehearsed}
+    known = built | {name: "" for name in names if name not in built and f"{name}#0" not in built}
     session = typed_values(core.store.names)
     outside = {name: type_ for name, type_ in session.items() if not known.get(name)} if sees_session else {}
     return known | outside

@@ -12,10 +12,13 @@ from imlir.client.process import Worker
 from imlir.execution import calls
 from imlir.execution.evaluation import Evaluator
 from imlir.execution.runner import Callee, Runner
+from imlir.language import short_text
 from imlir.language.builder import Builder
 from imlir.language.insertion import Handle
+from imlir.language.scope import check_usable
 from imlir.passes.manager import Passes
-from imlir.shared.errors import Error
+from imlir.shared.errors import Error, Span
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.modules import Symbol
 from imlir.shared.syntax.names import SESSION_FUNCTION
 from imlir.shared.syntax.types import function_type
@@ -43,6 +46,8 @@ class Core:
     newest: ClassVar[Callable[[], Core | None]] = lambda: None
 
     def __init__(self, wrap: Callable[[Core, Slot], Any]) -> None:
+        self.namespace: dict[str, Any] = {"__name__": "__main__"}
+        """The Python variables of the cells."""
         self.sources = Sources()
         self.settings = Settings()
         self.worker = Worker(self.sources.quoted)
@@ -70,12 +75,18 @@ class Core:
         return core
 
     def reset(self) -> None:
-        self.require_idle("reset")
+        self._require_idle("reset")
         rules = self.builder.inference.user_rules
         self._start_afresh()
         self.builder.inference.user_rules = rules
 
-    def require_idle(self, verb: str) -> None:
+    def undo(self) -> Unit:
+        self._require_idle("undo")
+        if not self.store.history:
+            raise Error("there is nothing to undo")
+        return self.store.undo()
+
+    def _require_idle(self, verb: str) -> None:
         if self.store.in_transaction:
             raise Error(f"cannot {verb} while ops are being built")
 
@@ -104,6 +115,12 @@ class Core:
         except Error as error:
             error.diagnostic = error.diagnostic.map_spans(self.sources.quoted)
             raise
+
+    def define_function(self, name: str, inputs: Sequence[Slot], results: Sequence[Slot], span: Span) -> None:
+        for slot in (*inputs, *results):
+            check_usable(slot, None, span, self.store)
+        with self.building():
+            self.builder.function(name, inputs, results, span)
 
     def data(self, slot: Slot) -> Any:
         with self.quoting():
@@ -153,6 +170,20 @@ class Core:
         return Selection(
             linking.module([*(symbol.text for symbol in symbols), text], self.store.module), symbols, entry, type_
         )
+
+    def text(self, target: str | Slot | None, generic: bool = False, short: bool = False, elide: bool = False) -> str:
+        text = self.worker.call(
+            "printing", requests.print_module(self.select(target, elide=elide).text, generic, elide)
+        )
+        return short_text.shortened(text, self.builder) if short else text
+
+    def slots(self) -> dict[str, Slot]:
+        """By name, without `%`. `%r:2` is listed as `r#0` and `r#1`."""
+        return {
+            f"{name}#{at}" if len(slots) > 1 else name: slot
+            for name, slots in self.store.names.items()
+            for at, slot in enumerate(slots)
+        }
 
     def named(self, name: str) -> tuple[Slot, ...]:
         """All the results that `%r` names, or the one that `%r#1` does."""

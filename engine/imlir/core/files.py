@@ -5,15 +5,11 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from imlir.core.core import Core
-from imlir.language import aliases, limits
-from imlir.language.cells.scan import SEPARATOR
-from imlir.shared.errors import Crash, Error, Span, did_you_mean
-from imlir.shared.protocol.modules import Text
-from imlir.shared.syntax.tokens import Brackets, lex, tokenize
+from imlir.language import limits
+from imlir.shared.errors import Error, Span, did_you_mean
 
 _BYTECODE_MAGIC = b"ML\xefR"
 
@@ -59,37 +55,11 @@ def write(path: Path, data: bytes) -> None:
             draft.unlink(missing_ok=True)
 
 
-def load_ir(core: Core, content: str | bytes, source: str) -> None:
-    """Within an open unit. It runs nothing, and `$` has no meaning here."""
-    if isinstance(content, bytes):
-        core.builder.committer.file(content)
-        return
-    core.sources.add(source, 1, content)
-    limits.check_nesting(content, source)
-    aliases.check_those_of_file(content, source)
-    line = 1
-    for part in _units(content):
-        try:
-            core.builder.committer.file(Text("\n" * (line - 1) + part, file=source))
-            aliases.remember_those_of_file(part, core.store)
-        except Crash:
-            raise
-        except Error:
-            # As a cell would be: it may use short forms or the session, and its errors get their help lines.
-            tokens = [t._replace(kind="mark") if t.kind == "insertion" else t for t in tokenize(part, source, line)]
-            core.builder.unit(tokens, core.builder.scope)
-        line += part.count("\n")
-
-
-def _units(text: str) -> Iterator[str]:
-    """The parts between `// -----` lines. Inside brackets, such a line is only a comment."""
-    brackets = Brackets()
-    start = scanned = 0
-    for separator in SEPARATOR.finditer(text):
-        passage, scanned = text[scanned : separator.start()], separator.start()
-        for _, begin, end in lex(passage):
-            brackets.see(passage[begin:end])
-        if not brackets.open:
-            yield text[start:scanned]
-            start = scanned
-    yield text[start:]
+def export(path: str | os.PathLike[str], writers: Mapping[str, Callable[[Path], str | bytes]]) -> None:
+    """Write what the writer for the file's suffix gives."""
+    path = Path(path).expanduser()
+    if path.suffix not in writers:
+        *others, last = (f"`{suffix}`" for suffix in writers)
+        raise Error(f"cannot tell what to write to `{path}`", help=f"end its name with {', '.join(others)} or {last}")
+    data = writers[path.suffix](path)
+    write(path, data.encode() if isinstance(data, str) else data)

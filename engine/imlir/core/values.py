@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from imlir.core.core import Core
 from imlir.language.insertion import Handle
 from imlir.shared import arrays, bindings
 from imlir.shared.errors import Error
+from imlir.shared.ir_types import Type
 from imlir.shared.typespec import Typespec, typespec_of
 from imlir.store.definitions import Slot
 from imlir.views import contents
 
 
-def _as_type(text: str | None) -> Any:
+def _as_type(text: str | None) -> Type:
     if text is None:
         raise Error("this value has no type, as the statement that defines it is not valid")
     return bindings.ir.Type.parse(text, bindings.local_context())
@@ -32,7 +34,7 @@ class Value(Handle):
         self._slot = slot
 
     @property
-    def type(self) -> Any:
+    def type(self) -> Type:
         """An `imlir.ir.Type`."""
         return _as_type(self._slot.type)
 
@@ -40,7 +42,7 @@ class Value(Handle):
     def typespec(self) -> Typespec:
         return typespec_of(str(self._slot.type))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> arrays.Array:
         if copy is False:
             raise ValueError("the contents of a value can only be copied")
         return np.array(arrays.contents(self._core.data(self._slot), str(self._slot.type)), dtype)
@@ -72,7 +74,7 @@ class Function:
         self._reference = reference
 
     @property
-    def type(self) -> Any:
+    def type(self) -> Type:
         """An `imlir.ir.FunctionType`."""
         return _as_type(self._core.callee(self._reference).type)
 
@@ -95,5 +97,9 @@ class Function:
         return f"<Function {self._reference}>"
 
 
-def one_or_tuple(items: list[Any]) -> Any:
+def core_of(value: Value) -> Core:
+    return value._core
+
+
+def one_or_tuple(items: Sequence[object]) -> Any:
     return items[0] if len(items) == 1 else tuple(items) or None

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from imlir.core.core import Core
-from imlir.core.values import Value
+from imlir.core.values import Value, core_of
 from imlir.language import call_sites
 from imlir.shared import bindings
 from imlir.shared.errors import Error, Note, pointing_at
+from imlir.shared.ir_types import Location, Native
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ class Block:
 class Site:
     """Where an intrinsic is being used."""
 
-    context: Any
+    context: Native
     """The `ir.Context` of its types and attributes."""
-    location: Any
+    location: Location
     """The `ir.Location` of the use."""
     block: Block | None
     """`None` at top level."""
@@ -47,7 +48,7 @@ class Intrinsic:
 
     __name__: str
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         if not inspect.isfunction(function):
             raise Error(
                 f"`intrinsic` takes a function, not a `{type(function).__name__}`",
@@ -56,7 +57,7 @@ class Intrinsic:
         functools.update_wrapper(self, function, updated=())
         earlier = sys._getframe(1).f_locals.get(function.__name__)
         others = earlier._overloads if type(earlier) is Intrinsic and earlier.__module__ == function.__module__ else []
-        self._overloads: list[Callable[..., Any]] = [*(f for f in others if not _overlap(f, function)), function]
+        self._overloads: list[Callable[..., object]] = [*(f for f in others if not _overlap(f, function)), function]
 
     @staticmethod
     def site() -> Site:
@@ -66,7 +67,7 @@ class Intrinsic:
         core = Core.active[-1]
         return Site(bindings.local_context(), _location(core), _described(core, core.builder.block))
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *arguments: object, **keywords: object) -> Any:
         core = self._session([*arguments, *keywords.values()])
         # Inside a context and a location, `ir` needs neither as an argument.
         with _building(core, self.__name__), bindings.local_context(), _location(core):
@@ -79,18 +80,12 @@ class Intrinsic:
                 raise
 
     def __repr__(self) -> str:
-        return f"<intrinsic {' or '.join(self._signatures())}>"
-
-    def _signatures(self) -> list[str]:
-        return [f"{self.__name__}{_without_annotations(inspect.signature(each))}" for each in self._overloads]
-
-    def _summary(self) -> str:
-        return (inspect.getdoc(self._overloads[-1]) or "").partition("\n")[0]
+        return f"<intrinsic {' or '.join(signatures(self))}>"
 
     def _session(self, arguments: Sequence[object]) -> Core:
         """The one that is building; else that of a `Value` among the arguments; else the current one."""
         building = [core for core in reversed(Core.active) if core.store.in_transaction]
-        owners = [argument._core for argument in arguments if isinstance(argument, Value)]
+        owners = [core_of(argument) for argument in arguments if isinstance(argument, Value)]
         core = next(iter([*building, *owners, *reversed(Core.active), Core.newest()]))
         if core is None or not core.worker.is_open:
             raise Error(
@@ -99,7 +94,7 @@ class Intrinsic:
             )
         return core
 
-    def _overload(self, arguments: Sequence[object], keywords: dict[str, object]) -> Callable[..., Any]:
+    def _overload(self, arguments: Sequence[object], keywords: dict[str, object]) -> Callable[..., object]:
         for function in self._overloads:
             try:
                 inspect.signature(function).bind(*arguments, **keywords)
@@ -107,8 +102,16 @@ class Intrinsic:
                 reason = str(error) if len(self._overloads) == 1 else "no overload takes these arguments"
             else:
                 return function
-        fix = " or ".join(f"`{signature}`" for signature in self._signatures())
+        fix = " or ".join(f"`{signature}`" for signature in signatures(self))
         raise Error(f"cannot call `{self.__name__}`: {reason}", help=f"write {fix}")
+
+
+def signatures(intrinsic: Intrinsic) -> dict[str, str]:
+    """Of each overload, with its docstring."""
+    return {
+        f"{intrinsic.__name__}{_without_annotations(inspect.signature(each))}": inspect.getdoc(each) or ""
+        for each in intrinsic._overloads
+    }
 
 
 @contextmanager
@@ -138,13 +141,13 @@ def _described(core: Core, block: Any) -> Block | None:
     return Block(block.owner, tuple(map(core.wrap, block.arguments)), _described(core, block.parent))
 
 
-def _arities(function: Callable[..., Any]) -> range:
+def _arities(function: Callable[..., object]) -> range:
     required = function.__code__.co_argcount - len(function.__defaults__ or ())
     takes_any = function.__code__.co_flags & inspect.CO_VARARGS
     return range(required, sys.maxsize if takes_any else function.__code__.co_argcount + 1)
 
 
-def _overlap(first: Callable[..., Any], second: Callable[..., Any]) -> bool:
+def _overlap(first: Callable[..., object], second: Callable[..., object]) -> bool:
     """Whether some number of positional arguments suits both."""
     one, other = (_arities(inspect.unwrap(function)) for function in (first, second))
     return one.start in other or other.start in one

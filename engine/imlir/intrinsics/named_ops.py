@@ -9,7 +9,7 @@ from inspect import Parameter, Signature
 from imlir.core.core import Core
 from imlir.core.values import Value
 from imlir.intrinsics import comprehension
-from imlir.intrinsics.comprehension import ANY_RANK
+from imlir.intrinsics.comprehension import ANY_RANK, Comprehension
 from imlir.intrinsics.decorator import Intrinsic
 from imlir.intrinsics.derivation import Derivation
 from imlir.intrinsics.emission import Emission
@@ -44,7 +44,7 @@ class NamedOp(Intrinsic):
         start = line._replace(column=column) if column else Span(name, 1, text=text)
         self._parsed = parsed = comprehension.parse(text, start)
         # With a destination all is known that can be, so what fails here would fail at every use.
-        Loops(parsed, self._example_shapes(with_out=True))
+        Loops(parsed, _example_shapes(parsed, with_out=True))
         operands = [Parameter(operand, Parameter.POSITIONAL_OR_KEYWORD) for operand in parsed.operands]
         signature = Signature([*operands, Parameter(OUT, Parameter.KEYWORD_ONLY, default=None)])
 
@@ -56,22 +56,23 @@ class NamedOp(Intrinsic):
         vars(build)["__signature__"] = signature
         super().__init__(build)
 
-    def _example(self) -> Derivation:
-        """For `f32` operands of dynamic sizes, and with a destination only if the result's shape needs one."""
 
-        def derived(with_out: bool) -> Derivation:
-            types = {name: Shaped("tensor", shape, "f32") for name, shape in self._example_shapes(with_out).items()}
-            return Derivation(self._parsed, types, {})
+def example(op: NamedOp) -> tuple[Comprehension, Derivation]:
+    """For `f32` operands of dynamic sizes, and with a destination only if the result's shape needs one."""
 
-        try:
-            return derived(with_out=False)
-        except Error:
-            return derived(with_out=True)
+    def derived(with_out: bool) -> Derivation:
+        types = {name: Shaped("tensor", shape, "f32") for name, shape in _example_shapes(op._parsed, with_out).items()}
+        return Derivation(op._parsed, types, {})
 
-    def _example_shapes(self, with_out: bool) -> dict[str, Shape]:
-        accesses = {access.name: access for access in reversed(self._parsed.inputs)}
-        accesses |= {OUT: self._parsed.output} if with_out else {}
-        return {
-            name: (None,) * (len(access.subscripts) + (EXAMPLE_RANK - 1) * (ANY_RANK in access.indices))
-            for name, access in accesses.items()
-        }
+    try:
+        return op._parsed, derived(with_out=False)
+    except Error:
+        return op._parsed, derived(with_out=True)
+
+
+def _example_shapes(parsed: Comprehension, with_out: bool) -> dict[str, Shape]:
+    accesses = {access.name: access for access in reversed(parsed.inputs)} | ({OUT: parsed.output} if with_out else {})
+    return {
+        name: (None,) * (len(access.subscripts) + (EXAMPLE_RANK - 1) * (ANY_RANK in access.indices))
+        for name, access in accesses.items()
+    }

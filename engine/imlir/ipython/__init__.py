@@ -1,3 +1,3 @@
 """A session inside IPython: all that the terminal, the kernel and `%%mlir` have in common."""
 
-__all__ = ["extension", "screens", "shell"]
+__all__ = ["screens", "shell"]

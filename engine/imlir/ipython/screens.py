@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import pydoc
 import shutil
@@ -49,7 +50,8 @@ class Notebook:
 
     def fail(self, error: BaseException, shown: View) -> None:
         """An error message, whose traceback is the diagnostic."""
-        self._shell._showtraceback(type(error), error, shown.ansi.split("\n"))
+        vars(error)["_render_traceback_"] = functools.partial(str.split, shown.ansi, "\n")  # IPython's hook for this.
+        self._shell.showtraceback((type(error), error, error.__traceback__))
 
     def status(self, text: str | None) -> None:
         """One output, which is updated in place and emptied at the end."""

@@ -22,11 +22,12 @@ from imlir.language.call_sites import python_caller
 from imlir.shared import bindings, queries
 from imlir.shared.bindings import ir, rewrite
 from imlir.shared.errors import Crash, Error, Note, Span, printable
+from imlir.shared.ir_types import Module, Native, Operation
 from imlir.shared.syntax.names import reworded
 from imlir.shared.syntax.pipelines import Step
 
-PythonPass = Callable[[Any], object]
-Pattern = Callable[[Any, Any], object]
+PythonPass = Callable[..., object]
+Pattern = Callable[..., object]
 """Given an op and a rewriter."""
 
 _MOST_REWRITES = 200
@@ -53,7 +54,7 @@ class Patterns:
             warn(f"this replaces the earlier unnamed pattern for `{op_name}`; to keep both, give each a name")
         return Patterns({**self._patterns, (op_name, name): function})
 
-    def __call__(self, module: Any) -> None:
+    def __call__(self, module: Module) -> None:
         patterns, config = rewrite.RewritePatternSet(), rewrite.GreedyRewriteConfig()
         failures: list[Exception] = []
         for (op_name, _), function in self._patterns.items():
@@ -69,7 +70,7 @@ class Patterns:
             raise failures[0]
 
 
-def _attempt(function: Pattern, failures: list[Exception], op: Any, rewriter: Any) -> bool:
+def _attempt(function: Pattern, failures: list[Exception], op: Native, rewriter: Native) -> bool:
     """An exception must not unwind through native frames. As MLIR has it, true means that there was no match."""
     if failures:
         return True
@@ -95,12 +96,12 @@ def _require_run(returned: object) -> None:
 class _Rewriter:
     """A pattern has matched if it has used this, whatever it returns."""
 
-    def __init__(self, rewriter: Any) -> None:
+    def __init__(self, rewriter: Native) -> None:
         self.ip = rewriter.ip
         self.is_used = False
         self._rewriter = rewriter
 
-    def replace_op(self, op: Any, replacement: Any) -> None:
+    def replace_op(self, op: Operation, replacement: Any) -> None:
         """`replacement` is an op, a value or a list of values."""
         values = [replacement] if isinstance(replacement, ir.Value) else getattr(replacement, "results", replacement)
         if len(values) != len(op.results):
@@ -108,7 +109,7 @@ class _Rewriter:
         self._rewriter.replace_op(op, list(values))
         self.is_used = True
 
-    def erase_op(self, op: Any) -> None:
+    def erase_op(self, op: Operation) -> None:
         if any(next(iter(result.uses), None) for result in op.results):
             raise ValueError(f"the results of `{op.name}` are still used")
         self._rewriter.erase_op(op)
@@ -186,11 +187,11 @@ def _outcome(name: str, function: PythonPass, bytecode: bytes) -> bytes | Error:
     return bindings.bytecode(module.operation)
 
 
-def _result(name: str, module: Any, returned: object) -> Any:
+def _result(name: str, module: Module, returned: Any) -> Module:
     """The module that the pass has returned, or else the one that it was given."""
     _require_run(returned)
     is_op = isinstance(returned, ir.Operation | ir.OpView)
-    if isinstance(returned, ir.Module) or (is_op and returned.operation.name == "builtin.module"):  # type: ignore[attr-defined]
+    if isinstance(returned, ir.Module) or (is_op and returned.operation.name == "builtin.module"):
         return returned
     kind = type(returned).__name__
     if isinstance(returned, str | bytes) or kind == "Module":
@@ -205,10 +206,10 @@ def _guard_walks() -> None:
     """For this fork only. In the bindings, an exception inside `walk` aborts the process."""
     native = ir.Operation.walk
 
-    def walk(self: Any, callback: Callable[[Any], Any], *arguments: Any, **options: Any) -> None:
+    def walk(self: Operation, callback: Callable[[Operation], object], *arguments: object, **options: object) -> None:
         failures: list[BaseException] = []
 
-        def visit(op: Any) -> Any:
+        def visit(op: Operation) -> object:
             try:
                 result = callback(op)
             except BaseException as error:

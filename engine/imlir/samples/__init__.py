@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 import shutil
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import imlir_runner
+from imlir.core.values import Function
 from imlir.session.session import Session
+from imlir.shared.arrays import Array
 from imlir.shared.errors import Error
 from imlir.shared.typespec import dtype_of, typespec_of
 
@@ -22,7 +23,7 @@ _SIZES = {1: 1 << 20, 2: 256}
 """Of a dynamic dimension, by rank."""
 
 
-def arguments_for(function: Any, size: int | None = None) -> list[Any]:
+def arguments_for(function: Function, size: int | None = None) -> list[Array]:
     """The same ones each time."""
     random = np.random.default_rng(0)
     arguments = []

@@ -1,3 +1,3 @@
 """`Session`: the public API, running cells, saved scripts and the journal."""
 
-__all__ = ["journal", "session"]
+__all__ = ["interpreter", "journal", "session"]

@@ -3,64 +3,72 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import functools
 import itertools
 import linecache
+import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from types import FrameType
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from types import CodeType, FrameType
 
 import numpy as np
 
+from imlir import commands, importers
 from imlir.core import files
 from imlir.core.core import Core
-from imlir.language import limits
+from imlir.core.values import one_or_tuple
+from imlir.language import call_sites, insertion, limits
+from imlir.language.cells import translate
 from imlir.language.cells.scan import Piece, scan
-from imlir.language.cells.translate import RUNTIME, translate
-from imlir.session.cell_runtime import CellRuntime
+from imlir.language.cells.translate import RUNTIME
+from imlir.language.scope import Names, Scope
 from imlir.session.transcript import Failure, Transcript, check_format
 from imlir.shared import bindings
-from imlir.shared.errors import Error, Span
+from imlir.shared.errors import Error, Note, Span, printable
+from imlir.shared.protocol import requests
+from imlir.shared.syntax.tokens import tokenize
+from imlir.store.definitions import Slot
+from imlir.store.store import Unit
+from imlir.views import contents
 from imlir.views.view import View
 
-if TYPE_CHECKING:
-    from imlir.session.session import Session
+Place = tuple[str, int]
+LocalNames = Callable[[], Names]
+"""Reads the Python local that holds a function's `%names`. It raises `NameError` until one is defined."""
 
 
 class Interpreter:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, core: Core, session: object) -> None:
         import imlir
 
-        self.runtime = CellRuntime(session)
+        self.core = core
         self.transcript = Transcript()
-        self.predefined = {
-            RUNTIME: self.runtime,
-            "session": session,
-            "np": np,
-            "imlir": imlir,
-            "Typespec": imlir.Typespec,
-            "intrinsic": imlir.intrinsic,
-            "named_op": imlir.named_op,
-        }
-        self.namespace: dict[str, Any] = {"__name__": "__main__", **self.predefined}
+        self.console = commands.Console(core, self.show, self.load, self.save)
+        public = {name: getattr(imlir, name) for name in ("Typespec", "intrinsic", "named_op")}
+        self.predefined = {RUNTIME: CellRuntime(self), "session": session, "np": np, "imlir": imlir, **public}
+        self.display: Callable[[View], None] | None = None
+        """Set by a front end. Without it nothing is shown, and so nothing pure is computed."""
+        self.magic: Callable[[str], Callable[[], object] | None] = lambda name: None
+        """IPython's line magic of that name, if there is one."""
         self.with_escapes: Callable[[str], str] | None = None
         """Set by a front end: translates IPython's `%magic` and `!shell` lines."""
-        self._core = session._core
-        self._core.on_change = self._note_change
+        core.namespace.update(self.predefined)
+        core.on_change = self._note_change
         self._numbers = itertools.count(1)
         self._caller: FrameType | None = None
         """The frame that runs the outermost cell, unless IPython does."""
         self._is_entry = False
 
     def scan(self, cell: str) -> list[Piece]:
-        return scan(cell, self.namespace, lambda name: bindings.local_context().is_registered_operation(name))
+        return scan(cell, self.core.namespace, lambda name: bindings.local_context().is_registered_operation(name))
 
     def translate(self, cell: str, source: str) -> str:
         cell = files.with_plain_newlines(cell)
-        return translate(cell, self.scan(cell), source)
+        return translate.translate(cell, self.scan(cell), source)
 
     def execute(self, cell: str) -> None:
         with self.displaying(None):
@@ -72,7 +80,7 @@ class Interpreter:
         cell = files.with_plain_newlines(cell).removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
         check_format(cell, source)
         pieces = self.scan(cell)
-        python = translate(cell, pieces, source)
+        python = translate.translate(cell, pieces, source)
         if escape := next((piece for piece in pieces if piece.kind == "escape"), None):
             if self.with_escapes is None:
                 line = cell.count("\n", 0, escape.start)
@@ -84,21 +92,45 @@ class Interpreter:
         linecache.cache[source] = (len(cell), None, [f"{line}\n" for line in cell.split("\n")], source)
         self.begin(cell, source, sys._getframe())
         try:
-            exec(self._compiled(python, cell, source), self.namespace)
+            exec(self._compiled(python, cell, source), self.core.namespace)
         except BaseException as error:
             self.locate(error, source)
             self.end(error)
             raise
         self.end(None)
 
+    def load(self, given: object) -> importers.Importer:
+        source = importers.Source(given, self.core, self._run_script)
+        importer = importers.find(source)
+        with self._entry(f":load {source.path}") if source.path else contextlib.nullcontext():
+            importer.load(source)
+        return importer
+
+    def _run_script(self, path: Path, script: str) -> None:
+        self.transcript.scripts.setdefault(path.resolve(), []).append(script)
+        self.run(script, str(path))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        core = self.core
+        writers: dict[str, Callable[[Path], str | bytes]] = {
+            ".mlir": lambda _: core.text(None),
+            ".mlirbc": lambda _: core.worker.call("writing bytecode", requests.to_bytecode(core.select(None).text)),
+            ".imlir": lambda path: self.transcript.script(path, self._running_line()),
+        }
+        files.export(path, writers)
+
+    def show(self, view: View | None) -> None:
+        if view and view.pieces and self.display:
+            self.display(view)
+
     def begin(self, cell: str, source: str, caller: FrameType | None = None) -> None:
-        self._core.sources.add(source, 1, cell)
+        self.core.sources.add(source, 1, cell)
         if self.transcript.is_running:
             self._note_change(is_unit=False)
         else:
             self._caller = caller
         self.transcript.begin(cell)
-        Core.active.append(self._core)
+        Core.active.append(self.core)
 
     def end(self, error: BaseException | None) -> None:
         if self.transcript.is_running:
@@ -107,8 +139,8 @@ class Interpreter:
         if not self.transcript.is_running:
             self._caller = None
 
-    @contextmanager
-    def entry(self, line: str) -> Iterator[None]:
+    @contextlib.contextmanager
+    def _entry(self, line: str) -> Iterator[None]:
         """For a call that stands for one command."""
         outer, self._is_entry = self._is_entry, self._is_entry or not self.transcript.is_running
         self.transcript.begin(line)
@@ -122,20 +154,20 @@ class Interpreter:
         finally:
             self._is_entry = outer
 
-    def running_line(self) -> int:
+    def _running_line(self) -> int:
         """The line that the outermost cell has got to."""
         line, frame = 1, None if self._is_entry else sys._getframe()
         while frame and frame is not self._caller:
-            line = frame.f_lineno if frame.f_globals is self.namespace else line
+            line = frame.f_lineno if frame.f_globals is self.core.namespace else line
             frame = frame.f_back
         return line
 
     def _note_change(self, is_unit: bool) -> None:
         if self.transcript.is_running:
-            self.transcript.note_change(self.running_line(), is_unit)
+            self.transcript.note_change(self._running_line(), is_unit)
 
     def _failure(self, error: BaseException) -> Failure:
-        lines, history = self._user_lines(error), self._core.store.history
+        lines, history = self._user_lines(error), self.core.store.history
         unrun = sum(op.has_failed for op in history[-1].ops) if history else 0
         return Failure(lines[0] if lines else 0, isinstance(error, KeyboardInterrupt), len(lines) > 1, unrun)
 
@@ -143,16 +175,16 @@ class Interpreter:
         """Give an error that has no place the line of the cell that raised it."""
         if isinstance(error, Error) and error.diagnostic.span is None and (lines := self._user_lines(error)):
             line = lines[0]
-            text = self._core.sources.line(source, line) or ""
+            text = self.core.sources.line(source, line) or ""
             place = Span(source, line, len(text) - len(text.lstrip()) + 1, len(text.strip()), text or None)
             error.diagnostic = replace(error.diagnostic, span=place)
 
     def _user_lines(self, error: BaseException) -> list[int]:
         """Outermost first."""
         frames = traceback.walk_tb(error.__traceback__)
-        return [line for frame, line in frames if frame.f_globals is self.namespace]
+        return [line for frame, line in frames if frame.f_globals is self.core.namespace]
 
-    def _compiled(self, python: str, cell: str, source: str) -> Any:
+    def _compiled(self, python: str, cell: str, source: str) -> CodeType:
         try:
             tree = ast.parse(python, source)
         except SyntaxError as error:
@@ -160,17 +192,154 @@ class Interpreter:
             if typed and typed[0] != (error.text or "").rstrip("\n"):
                 error.text, error.offset, error.end_offset = typed[0], None, None
             raise
-        for statement in tree.body if self.runtime.display else ():
+        for statement in tree.body if self.display else ():
             if isinstance(statement, ast.Expr) and not isinstance(statement.value, ast.Constant):
                 echo = ast.Attribute(ast.Name(RUNTIME, ast.Load()), "echo", ast.Load())
                 call = ast.copy_location(ast.Call(echo, [statement.value], []), statement)
                 statement.value = ast.fix_missing_locations(call)
         return compile(tree, source, "exec", dont_inherit=True)
 
-    @contextmanager
+    @contextlib.contextmanager
     def displaying(self, display: Callable[[View], None] | None) -> Iterator[None]:
-        outer, self.runtime.display = self.runtime.display, display
+        outer, self.display = self.display, display
         try:
             yield
         finally:
-            self.runtime.display = outer
+            self.display = outer
+
+
+class CellRuntime:
+    """What a translated cell calls: its MLIR units, its `%names` and its commands."""
+
+    def __init__(self, interpreter: Interpreter) -> None:
+        self.interpreter, self._core = interpreter, interpreter.core
+
+    def unit(
+        self, text: str, place: Place, thunks: Sequence[Callable[[], object]], is_top: bool, *locals_: LocalNames
+    ) -> Names | None:
+        core = self._core
+        core.sources.add(*place, text)
+        scope = self._scope(locals_)
+        with core.quoting():
+            limits.check_nesting(text, *place)
+        with call_sites.without_our_frames(), core.building() as unit, call_sites.explaining():
+            if core.builder.block and core.builder.call_sites:
+                use = Note("built by this use", core.builder.call_sites[0])
+                call_sites.record(Span(*place), use, line_count=text.count("\n") + 1)
+            before = dict(scope.names) if locals_ else {}
+            try:
+                core.builder.unit(insertion.attach(tokenize(text, *place), thunks), scope)
+            except BaseException:
+                if locals_:
+                    scope.names.clear()
+                    scope.names.update(before)
+                raise
+        is_shown = is_top and self.interpreter.display and not core.store.in_transaction
+        slots = [slot for name in dict.fromkeys(unit.names) for slot in core.store.names[name]] if is_shown else []
+        try:
+            core.finish()
+            with core.quoting():
+                core.evaluator.compute(slots)
+        except Error:
+            self.interpreter.show(contents.defined(core, unit.symbols, slots, with_reasons=False) if is_shown else None)
+            raise
+        self.interpreter.show(contents.defined(core, unit.symbols, slots) if is_shown else None)
+        return scope.names if locals_ else None
+
+    def command(self, text: str, place: Place, *locals_: LocalNames) -> None:
+        frame = sys._getframe(1)
+        scopes = "".join(f", _imlir_scopes[{at}]" for at in range(len(locals_)))
+
+        def evaluate(code: str) -> object:
+            return eval(
+                translate.expression(code, scopes), {**frame.f_globals, **frame.f_locals, "_imlir_scopes": locals_}
+            )
+
+        self._core.sources.add(*place, text)
+        with self._core.quoting():
+            self.interpreter.console.run(text, place, self._scope(locals_), evaluate)
+
+    def show(self, name: str, place: Place, *locals_: LocalNames) -> object:
+        """`%x` alone on a line."""
+        scope = self._scope(locals_)
+        if scope.group(name[1:].partition("#")[0]) is None and (magic := self.interpreter.magic(name[1:])):
+            return magic()
+        slots = _slots(scope, name, Span(*place, width=len(name), text=name))
+        if self.interpreter.display:
+            with self._core.quoting():
+                self._core.evaluator.compute(slots)
+            self.interpreter.display(contents.described(self._core, slots, name))
+        return None
+
+    def dotted(self, text: str, place: Place, *locals_: LocalNames) -> object:
+        """`%x.type` alone on a line, unless that is the whole name of a value."""
+        if self._scope(locals_).group(text[1:]) is not None:
+            return self.show(text, place, *locals_)
+        name, *attributes = text.split(".")
+        return functools.reduce(getattr, attributes, self.value(name, locals_))
+
+    def values(self, *locals_: LocalNames) -> _Values:
+        return _Values(lambda name: self.value(name, locals_))
+
+    def value(self, name: str, locals_: Sequence[LocalNames]) -> object:
+        scope = self._scope(locals_)
+        if scope.group(name[1:].partition("#")[0]) is None and (magic := self.interpreter.magic(name[1:])):
+            return magic()
+        return one_or_tuple([self._core.wrap(slot) for slot in _slots(scope, name, None)])
+
+    def echo(self, result: object) -> None:
+        """In a script, what the REPL would show as `Out`."""
+        if result is not None:
+            self.interpreter.show(View.of(repr(result)))
+
+    def cell(self, text: str) -> None:
+        """This and the next three are what a saved script calls for a cell that it cannot hold as typed."""
+        self.interpreter.run(text, "replayed")
+
+    def failed(self, statement: str) -> None:
+        """It changed the session before it failed, so it fails again here."""
+        with contextlib.suppress(Exception, SystemExit):
+            self.cell(statement)
+
+    def interrupted_unit(self, unit: str, unrun_ops: int) -> None:
+        with self._core.building() as built:
+            self.cell(unit)
+        self._core.evaluator.interrupt(built.ops, unrun_ops)
+        self._core.finish()
+
+    def interrupted(self, statement: str, units: int) -> None:
+        """It cannot be stopped at the same point again. Empty units stand for its own, for a later `:undo` to take."""
+        self._core.store.history.extend(Unit() for _ in range(units))
+        first_line = printable(statement.strip().partition("\n")[0])
+        print(f"not replayed: `{first_line}`, which was interrupted", file=sys.stderr)
+
+    def not_python(self, code: str, reason: str) -> None:
+        raise Error(f"`{code}` is not a Python expression: {reason}")
+
+    def _scope(self, locals_: Sequence[LocalNames]) -> Scope:
+        scope = self._core.builder.scope
+        for read in reversed(locals_):
+            try:
+                names = read()
+            except NameError:
+                names = {}
+            scope = Scope(names, scope, is_python=True)
+        return scope
+
+
+def _slots(scope: Scope, name: str, span: Span | None) -> tuple[Slot, ...]:
+    slot = scope.require(name, span)
+    return (slot,) if "#" in name else scope.group(name[1:]) or ()
+
+
+class _Values:
+    """`%x` in Python is an attribute of this."""
+
+    def __init__(self, find: Callable[[str], object]) -> None:
+        self._find = find
+
+    def __getattr__(self, attribute: str) -> object:
+        return self._find(translate.value_name(attribute))
+
+    def __delattr__(self, attribute: str) -> None:
+        raise Error(f"`{translate.value_name(attribute)}` cannot be deleted", help="`:undo` removes the last unit")

@@ -9,29 +9,27 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from imlir.commands import doc
-from imlir.core import files
 from imlir.core.core import Core
 from imlir.core.values import Function, Value, one_or_tuple
-from imlir.execution import timing
 from imlir.execution.timing import Timing
-from imlir.importers import jax
-from imlir.language import generic_ops, short_text
+from imlir.language import generic_ops
 from imlir.language.call_sites import python_caller
 from imlir.language.inference import OpQuery
 from imlir.language.insertion import attribute_text, slot_of, type_text
 from imlir.language.scope import check_usable
 from imlir.session.interpreter import Interpreter
 from imlir.shared import bindings
-from imlir.shared.errors import Error, Span, pointing_at
+from imlir.shared.errors import Error, pointing_at
+from imlir.shared.ir_types import Type
 from imlir.shared.protocol import requests
 from imlir.shared.protocol.passes import Rule
 from imlir.shared.protocol.programs import Device
 from imlir.shared.syntax.tokens import symbol_reference
 from imlir.store.definitions import Slot
-from imlir.trace import stages
-from imlir.trace.stages import Stage, Trace
-from imlir.trace.subject import Subject
+from imlir.trace.snapshots import Snapshot, time
+from imlir.trace.stages import Stage, Trace, snapshot_of, stage_of
 
+_Named = Mapping[str, object] | None
 F = TypeVar("F", bound=Callable[..., Any])
 Target = str | Value | None
 """`"@function"`, `"%value"` or a `Value` with all that it depends on, or `None` for everything."""
@@ -46,7 +44,7 @@ class Session:
 
     def __init__(self) -> None:
         self._core = Core(Value)
-        self._interpreter = Interpreter(self)
+        self._interpreter = Interpreter(self._core, self)
 
     def __enter__(self) -> Self:
         Core.active.append(self._core)
@@ -65,46 +63,22 @@ class Session:
     @property
     def namespace(self) -> dict[str, Any]:
         """The Python variables of this session's cells."""
-        return self._interpreter.namespace
+        return self._core.namespace
 
     def execute(self, cell: str) -> None:
         """Run a mixed cell. It prints only what the cell's own code prints."""
         self._interpreter.execute(cell)
 
-    def load(self, path: str | os.PathLike[str] | Any) -> None:
+    def load(self, path: str | os.PathLike[str] | object) -> None:
         """Add a file of MLIR text or bytecode, as one unit and without running it; or run an `.imlir` script.
 
         Given what `jax.jit(f).lower(x)` returns, it defines `@main`.
         """
-        if not isinstance(path, str | os.PathLike):
-            text = jax.text_of(self._core, path)
-            with self._core.building():
-                files.load_ir(self._core, text, "<jax>")
-            return
-        path = Path(path).expanduser()
-        content = files.read(path)
-        with self._interpreter.entry(f":load {path}"):
-            if path.suffix == ".imlir" and isinstance(content, str):
-                self._interpreter.transcript.scripts.setdefault(path.resolve(), []).append(content)
-                self._interpreter.run(content, str(path))
-            else:
-                with self._core.building(), pointing_at(Span(str(path), 1) if isinstance(content, bytes) else None):
-                    files.load_ir(self._core, content, str(path))
+        self._interpreter.load(path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the IR (`.mlir`, `.mlirbc`) or the source of the cells (`.imlir`)."""
-        path = Path(path).expanduser()
-        if path.suffix == ".mlirbc":
-            data = self._core.worker.call("writing bytecode", requests.to_bytecode(self._core.select(None).text))
-        elif path.suffix == ".mlir":
-            data = self.text().encode()
-        elif path.suffix == ".imlir":
-            data = self._interpreter.transcript.script(path, self._interpreter.running_line()).encode()
-        else:
-            raise Error(
-                f"cannot tell what to write to `{path}`", help="end its name with `.mlir`, `.mlirbc` or `.imlir`"
-            )
-        files.write(path, data)
+        self._interpreter.save(path)
 
     def __getitem__(self, name: str) -> Any:
         """The `Function` for `"@f"`; the `Value` for `"x"` or `"%x"`, or a tuple of them for `%r:2`."""
@@ -140,21 +114,12 @@ class Session:
 
     def values(self) -> dict[str, Value]:
         """Each named value, by its name without `%`."""
-        return {
-            f"{name}#{at}" if len(slots) > 1 else name: self._core.wrap(slot)
-            for name, slots in self._core.store.names.items()
-            for at, slot in enumerate(slots)
-        }
+        return {name: self._core.wrap(slot) for name, slot in self._core.slots().items()}
 
     def func(self, name: str, inputs: Iterable[str | Value], results: Iterable[str | Value]) -> Function:
         """Make a function of the top-level ops that lead from `inputs` to `results`."""
-        return self._func(name.removeprefix("@"), self._slots(inputs), self._slots(results), python_caller())
-
-    def _func(self, name: str, inputs: Sequence[Slot], results: Sequence[Slot], span: Span) -> Function:
-        for slot in (*inputs, *results):
-            check_usable(slot, None, span, self._core.store)
-        with self._core.building():
-            self._core.builder.function(name, inputs, results, span)
+        name = name.removeprefix("@")
+        self._core.define_function(name, self._slots(inputs), self._slots(results), python_caller())
         return Function(self._core, symbol_reference(name))
 
     def _slots(self, values: Iterable[str | Value]) -> list[Slot]:
@@ -162,10 +127,7 @@ class Session:
 
     def undo(self) -> None:
         """Remove the last unit's definitions. Its stores, prints and Python effects remain."""
-        self._core.require_idle("undo")
-        if not self._core.store.history:
-            raise Error("there is nothing to undo")
-        self._core.store.undo()
+        self._core.undo()
 
     def reset(self) -> None:
         """Remove all IR and buffers. Python variables, settings, passes and rules stay."""
@@ -188,13 +150,11 @@ class Session:
         properties: Mapping[str, object] | None = None,
     ) -> Any:
         """Build one op. Returns a `Value`, a tuple of them, or `None`."""
-        return _build(
-            self._core, name, operands, {**(attributes or {}), **(properties or {})}, result_types, regions, successors
-        )
+        return _build(self._core, name, operands, attributes, properties, result_types, regions, successors)
 
     def infer(
         self, name: str, operand_types: Sequence[object] = (), attributes: Mapping[str, object] | None = None
-    ) -> list[Any]:
+    ) -> list[Type]:
         """The result types that such an op would have. It builds nothing."""
         builder = self._core.builder
         types = tuple(builder.prober.type(type_text(type_)) for type_ in operand_types)
@@ -207,16 +167,11 @@ class Session:
 
     def text(self, target: Target = None, *, generic: bool = False, short: bool = False) -> str:
         """The IR as standard MLIR. With `short`, it has literal indices, and lacks the types that follow."""
-        return self._text(target, generic, short, elide=False)
-
-    def _text(self, target: Target | Slot, generic: bool, short: bool, elide: bool) -> str:
-        source = self._core.select(slot_of(target) if isinstance(target, Value) else target, elide=elide).text
-        text = self._core.worker.call("printing", requests.print_module(source, generic, elide))
-        return short_text.shortened(text, self._core.builder) if short else text
+        return self._core.text(slot_of(target) if isinstance(target, Value) else target, generic, short)
 
     def doc(self, name: str) -> str:
         """What is known of an op, a dialect, a pass or an intrinsic."""
-        return doc.of(self._core, name, self.namespace).plain
+        return doc.of(self._core, name).plain
 
     def devices(self) -> list[Device]:
         """Each back end, with whether it can be used here, and why not."""
@@ -226,7 +181,7 @@ class Session:
 
     def apply(self, pipeline: str, target: Target = None) -> Trace:
         """Run passes on a copy of the target."""
-        return stages.first_stage(Subject.of(self._core, target, with_scripts=True)).apply(pipeline)
+        return stage_of(Snapshot.of(self._core, target, with_scripts=True)).apply(pipeline)
 
     def lower(self, target: Target = None, to: str = "llvm", *, fast: bool = False) -> Trace:
         """Lower a copy of the target to `linalg`, `memref`, `loops`, `cf`, `llvm` or `nvvm`; with `fast`, tuned."""
@@ -234,17 +189,11 @@ class Session:
 
     def stage(self, target: Target = None) -> Stage:
         """A copy of the target as the first stage of a trace: to transform, edit, draw or emit."""
-        return stages.first_stage(Subject.of(self._core, target, with_scripts=False))
+        return stage_of(Snapshot.of(self._core, target))
 
     def time(self, target: str | Stage, *arguments: object, backend: str | None = None) -> Timing:
         """Time `"@f"`, or a stage of a trace. It runs on copies of its arguments and globals, and prints nothing."""
-        if isinstance(target, Stage):
-            subject, start = target._subject, target._lineage[0]._record
-            callee, counted = (subject.callee(record, *subject.entry(start)) for record in (target._record, start))
-        else:
-            callee = counted = self._core.callee(target)
-        with self._core.quoting():
-            return timing.measure(self._core.runner, callee, arguments, backend, counted)
+        return time(self._core, snapshot_of(target) if isinstance(target, Stage) else target, arguments, backend)
 
     # Extending
 
@@ -283,6 +232,11 @@ class Session:
         self._core.runner.libraries.append(name)
 
 
+def interpreter_of(session: Session) -> Interpreter:
+    """For front ends. Its `core` holds the rest of the session."""
+    return session._interpreter
+
+
 def op(
     name: str,
     operands: Sequence[object] = (),
@@ -294,20 +248,22 @@ def op(
     properties: Mapping[str, object] | None = None,
 ) -> Any:
     """`Session.op`, in the running intrinsic or the current session."""
-    return _build(
-        Core.current(), name, operands, {**(attributes or {}), **(properties or {})}, result_types, regions, successors
-    )
+    return _build(Core.current(), name, operands, attributes, properties, result_types, regions, successors)
 
 
-def _build(core: Core, name: str, *parts: Any) -> Any:
+def _build(
+    core: Core, name: str, operands: Sequence[object], attributes: _Named, properties: _Named, *rest: Any
+) -> object:
     span = core.builder.call_sites[0] if core.builder.call_sites else python_caller()
     with core.building(), pointing_at(span):
-        slots = generic_ops.build(core.builder, span, name, *parts)
+        slots = generic_ops.build(
+            core.builder, span, name, operands, {**(attributes or {}), **(properties or {})}, *rest
+        )
     core.finish()
     return one_or_tuple([core.wrap(slot) for slot in slots])
 
 
-def _registering(register: Callable[[Any], None], name: object) -> Callable[[F], F]:
+def _registering(register: Callable[[F], None], name: object) -> Callable[[F], F]:
     if not isinstance(name, str):
         raise Error("this decorator takes a name", help='write it as in `@session.define_pass("my-pass")`')
 

@@ -1,3 +1,3 @@
 """Traces and their stages: diffs, origins, bisecting and reducing."""
 
-__all__ = ["dataflow", "emit", "listing", "outcomes", "reduce", "stages", "subject", "suggest", "views"]
+__all__ = ["bisect", "diff", "emit", "keep", "outcomes", "reduce", "snapshots", "stages", "suggest", "views"]

@@ -13,6 +13,7 @@ from imlir.shared.protocol.passes import StageRecord
 from imlir.shared.syntax.types import element_of, shaped, signature
 from imlir.trace.outcomes import Tolerance
 from imlir.trace.reference import CannotRun, Case, Reference, can_be_compiled
+from imlir.trace.snapshots import Branch
 from imlir.trace.subject import Subject
 
 
@@ -48,13 +49,12 @@ class Verdict:
         return [at for at in self.skipped if self.last_good < at < (self.culprit or 0)]
 
 
-def bisect(
-    subject: Subject, records: Sequence[StageRecord], arguments: Sequence[object], tolerance: Tolerance
-) -> Verdict:
-    """It goes through them in order, since a later pass may hide what an earlier one broke."""
+def bisect(trace: Branch, arguments: Sequence[object], tolerance: Tolerance) -> Verdict:
+    """It goes through the stages in order, since a later pass may hide what an earlier one broke."""
+    subject = trace.stages[0].subject
     subject.core.finish()
     with subject.core.worker.progress.during("bisecting"):
-        search = _Search(subject, records, tolerance)
+        search = _Search(subject, [stage.record for stage in trace.stages], tolerance)
         return search.first_difference(*search.cases(arguments))
 
 

@@ -10,19 +10,19 @@ from imlir.core.core import Core
 from imlir.shared.errors import Error
 from imlir.shared.protocol import requests
 from imlir.shared.protocol.modules import Parsed
-from imlir.shared.protocol.passes import StageRecord
 from imlir.shared.syntax.names import SESSION_FUNCTION
 from imlir.store import linking
 from imlir.store.definitions import Slot
-from imlir.store.store import Unit
+from imlir.trace.snapshots import Snapshot
 from imlir.trace.subject import Subject
 
 _PRIVATE = re.compile(r' *"func\.func".*sym_visibility = "private"')
+"""The session holds a symbol as generic text, and has no op to ask."""
 _USE_A_FUNCTION = "make a function of them with `:func`, and keep a stage of that"
 
 
-def keep(subject: Subject, start: StageRecord, record: StageRecord) -> Unit:
-    core, target = subject.core, subject.target
+def keep(stage: Snapshot) -> None:
+    core, subject, target = stage.core, stage.subject, stage.subject.target
     if not subject.is_current:
         raise Error("what this trace started from has been edited since", help="start a new trace")
     if isinstance(target, str) and target.startswith("@") and len(core.builder.committer.find_path(target)) > 1:
@@ -30,20 +30,20 @@ def keep(subject: Subject, start: StageRecord, record: StageRecord) -> Unit:
             f"`{target}` cannot be replaced by itself, inside its module", help="start the trace from the module"
         )
     before, after = (
-        core.worker.call("reading the stage", requests.parse_renamed(r.bytecode, {})) for r in (start, record)
+        core.worker.call("reading the stage", requests.parse_renamed(each.record.bytecode, {}))
+        for each in (stage.lineage[0], stage)
     )
     if names := _new_names(subject, before, after):
-        after = core.worker.call("reading the stage", requests.parse_renamed(record.bytecode, names))
+        after = core.worker.call("reading the stage", requests.parse_renamed(stage.record.bytecode, names))
     # A global that is defined again would lose its contents.
     texts = {symbol.text for symbol in before.symbols}
     changed = [symbol for symbol in after.symbols if symbol.text not in texts]
-    with core.building() as unit:
+    with core.building():
         if any(symbol.name == SESSION_FUNCTION for symbol in after.symbols):
             raise Error("top-level ops cannot be kept once their function is lowered", help=_USE_A_FUNCTION)
         core.builder.committer.whole(replace(after, symbols=changed, inputs=[], ops=[], named=[]))
         if (before.ops, before.named) != (after.ops, after.named):
             _rebind(core, target, after)
-    return unit
 
 
 def _new_names(subject: Subject, before: Parsed, after: Parsed) -> dict[str, str]:

@@ -8,7 +8,7 @@ import io
 import math
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from imlir.client.deadline import Overdue, deadline, patience
 from imlir.passes.manager import Recording
@@ -17,9 +17,10 @@ from imlir.shared.protocol import passes, requests
 from imlir.shared.protocol.passes import StageRecord
 from imlir.shared.syntax.pipelines import Step
 from imlir.shared.syntax.types import function_type, signature
-from imlir.trace.bisect import Verdict
+from imlir.trace.bisect import Verdict, bisect
 from imlir.trace.outcomes import Tolerance
 from imlir.trace.reference import Reference
+from imlir.trace.snapshots import Branch, Snapshot
 from imlir.trace.subject import Subject
 
 Progress = Callable[[str], None]
@@ -29,7 +30,26 @@ _COARSE = 4
 """A try costs as much as the program is long, so a long one is first cut in few pieces."""
 
 
-def of_failure(subject: Subject, given: StageRecord, step: Step, say: Progress) -> StageRecord:
+def reduce(trace: Branch, arguments: Sequence[object], tolerance: Tolerance, say: Progress) -> Branch:
+    """The one pass that failed, or that bisecting names, from a small input that shows the fault."""
+    subject = trace.stages[0].subject
+    verdict = None if trace.failed and not arguments else bisect(trace, arguments, tolerance)
+    if verdict and verdict.culprit:
+        given, step = trace.stages[verdict.culprit - 1].record, trace.stages[verdict.culprit].record.step
+        if step is None:
+            raise Error(f"no pass is at fault: the difference comes from the edit at stage {verdict.culprit}")
+        small = _of_miscompile(subject, given, step, verdict, tolerance, say)
+    elif step := trace.failed:
+        small = _of_failure(subject, trace.stages[-1].record, step, say)
+    else:
+        raise Error("there is nothing to reduce: no pass failed, and no stage differs from the input")
+    try:
+        return Snapshot(subject, StageRecord("input", None, "", "", small.bytecode, small.ops)).run([step])
+    except Error as error:
+        return error.trace
+
+
+def _of_failure(subject: Subject, given: StageRecord, step: Step, say: Progress) -> StageRecord:
     def complaint(record: StageRecord, seconds: float | None) -> str | None:
         try:
             with deadline(subject.core.worker, seconds):
@@ -46,7 +66,7 @@ def of_failure(subject: Subject, given: StageRecord, step: Step, say: Progress) 
     return _Reducer(subject, given, lambda record: complaint(record, seconds) == wanted, None, say).run()
 
 
-def of_miscompile(
+def _of_miscompile(
     subject: Subject, given: StageRecord, step: Step, verdict: Verdict, tolerance: Tolerance, say: Progress
 ) -> StageRecord:
     core = subject.core

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from imlir.core.core import Core, Selection
 from imlir.execution.runner import Callee
+from imlir.language.insertion import Handle, slot_of
 from imlir.shared.errors import Error
 from imlir.shared.protocol import passes, requests
 from imlir.shared.protocol.modules import Header
@@ -23,7 +24,7 @@ class Subject:
 
     @classmethod
     def of(cls, core: Core, target: object, with_scripts: bool) -> Subject:
-        chosen = getattr(target, "_slot", target)
+        chosen = slot_of(target) if isinstance(target, Handle) else target
         if not (chosen is None or isinstance(chosen, str | Slot)):
             raise Error(f"a target cannot be a `{type(target).__name__}`", help='write `"@f"` or `"%x"`')
         return cls(core, chosen, with_scripts, core.select(chosen, with_scripts=with_scripts))

@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 
 from imlir.client.deadline import deadline
 from imlir.client.process import Services
-from imlir.passes.manager import Passes
 from imlir.shared.errors import Crash, Error
 from imlir.shared.protocol import requests
-from imlir.shared.protocol.passes import StageRecord
 from imlir.shared.syntax.pipelines import Step
+from imlir.trace.snapshots import Snapshot
 
 _PATIENCE = 10.0
 _PATIENCE_PER_OP = 0.05
@@ -28,7 +27,8 @@ class Suggestions:
     crashed: list[str] = field(default_factory=list)
 
 
-def suggest(passes: Passes, record: StageRecord) -> Suggestions:
+def suggest(stage: Snapshot) -> Suggestions:
+    passes, record = stage.core.passes, stage.record
     waiting = passes.worker.call("listing passes", requests.worth_trying(passes.extensions))
     found = Suggestions()
     first_to_give: dict[bytes, str] = {}

@@ -7,19 +7,20 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 from pygments.token import Name, Number
 
-from imlir.core.core import Core
 from imlir.execution import sparse
+from imlir.execution.evaluation import Evaluator
 from imlir.shared import abi, arrays
 from imlir.shared.arrays import Array, Pointer
 from imlir.shared.errors import Error
 from imlir.shared.protocol.modules import Symbol
 from imlir.shared.syntax.tokens import symbol_reference
 from imlir.store.definitions import Slot
+from imlir.store.store import Store
 from imlir.views import matrices
 from imlir.views.view import FAINT, MONOSPACE, View, code
 
@@ -30,9 +31,16 @@ _DIGITS_IN_ARRAYS = 8
 _DIGITS_IN_TABLES = 5
 
 
-def defined(core: Core, symbols: Sequence[Symbol], slots: Sequence[Slot], with_reasons: bool = True) -> View:
+class State(Protocol):
+    """The part of a session that holds values."""
+
+    store: Store
+    evaluator: Evaluator
+
+
+def defined(state: State, symbols: Sequence[Symbol], slots: Sequence[Slot], with_reasons: bool = True) -> View:
     """What a unit has defined."""
-    return View.lines([*map(signature, symbols), described(core, slots, with_reasons=with_reasons, is_new=True)])
+    return View.lines([*map(signature, symbols), described(state, slots, with_reasons=with_reasons, is_new=True)])
 
 
 def signature(symbol: Symbol) -> View:
@@ -46,26 +54,26 @@ def _name(symbol: Symbol) -> str:
 
 
 def described(
-    core: Core, slots: Sequence[Slot], name: str | None = None, *, with_reasons: bool = True, is_new: bool = False
+    state: State, slots: Sequence[Slot], name: str | None = None, *, with_reasons: bool = True, is_new: bool = False
 ) -> View:
     """A line for each value. One that cannot be computed says why, and raises nothing."""
     lines = []
     for slot in slots:
-        shown_name = name if name and len(slots) == 1 else f"%{_bound_name(core, slot, is_new) or '_'}"
+        shown_name = name if name and len(slots) == 1 else f"%{_bound_name(state, slot, is_new) or '_'}"
         head = View.of((Name.Variable, shown_name), " : ", code(str(slot.type)))
-        data, remarks = _looked_up(core, slot, shown_name, with_reasons)
+        data, remarks = _looked_up(state, slot, shown_name, with_reasons)
         lines.append(holding(head, data, str(slot.type), ["type inferred"] * (is_new and slot.is_inferred) + remarks))
     return View.lines(lines)
 
 
-def inventory(core: Core, values: Mapping[str, Slot]) -> View:
+def inventory(state: State, values: Mapping[str, Slot]) -> View:
     """All the symbols, and these values. In HTML they are one table."""
-    symbols = core.store.symbols.values()
+    symbols = state.store.symbols.values()
     rows = [(View.of((Name.Function, _name(s))), code(s.type or s.op_name), View()) for s in symbols]
     lines = list(map(signature, symbols))
     for name, slot in values.items():
         label, type_ = View.of((Name.Variable, name)), code(str(slot.type))
-        data, remarks = _looked_up(core, slot, name, with_reasons=True)
+        data, remarks = _looked_up(state, slot, name, with_reasons=True)
         lines.append(holding(View.of(label, " : ", type_), data, str(slot.type), remarks))
         brief = "" if data is None else _brief(data, str(slot.type))
         brief = textwrap.shorten(brief, _BRIEF_WIDTH, placeholder=" ...")
@@ -75,11 +83,11 @@ def inventory(core: Core, values: Mapping[str, Slot]) -> View:
     return View(View.lines(lines).pieces, lambda: f'<table style="margin:0">{body}</table>')
 
 
-def in_full(core: Core, slot: Slot, name: str) -> View:
+def in_full(state: State, slot: Slot, name: str) -> View:
     """Every element, with every digit."""
-    data, _ = _looked_up(core, slot, name, with_reasons=True)
+    data, _ = _looked_up(state, slot, name, with_reasons=True)
     if data is None or isinstance(data, Pointer) or not data.ndim:
-        return described(core, [slot], name)
+        return described(state, [slot], name)
     if data.size > _MOST_ELEMENTS:
         message = f"`{name}` has {data.size:,} elements, and at most {_MOST_ELEMENTS:,} are printed"
         raise Error(message, help=f"print a slice of `np.asarray({name})`")
@@ -87,21 +95,21 @@ def in_full(core: Core, slot: Slot, name: str) -> View:
     return View.of((Name.Variable, name), " : ", code(str(slot.type)), " =\n  ", (Number, text))
 
 
-def _looked_up(core: Core, slot: Slot, name: str, with_reasons: bool) -> tuple[Array | Pointer | None, list[str]]:
+def _looked_up(state: State, slot: Slot, name: str, with_reasons: bool) -> tuple[Array | Pointer | None, list[str]]:
     """The data of a value, if it has any to show, and remarks on it."""
     type_ = str(slot.type)
     try:
         if slot.block is not None:
             return None, []
-        if reason := core.evaluator.absence(slot):
+        if reason := state.evaluator.absence(slot):
             return None, [
                 "declared input" if slot.op is None else f"no value: {reason}" if with_reasons else "no value"
             ]
-        if op := core.evaluator.interruption(slot):
+        if op := state.evaluator.interruption(slot):
             return None, [f"no value: `{op.name}` was interrupted; `np.asarray({name})` runs it again"]
         if not (abi.codec_of(type_) or sparse.is_sparse(type_)):
             return None, []
-        data = core.evaluator.data(slot)
+        data = state.evaluator.data(slot)
     except Error as error:
         return None, [f"no value: {error.diagnostic.message}" if with_reasons else "no value"]
     if isinstance(data, Pointer):
@@ -115,7 +123,7 @@ def holding(head: View, data: Array | Pointer | None, type_text: str, remarks: S
     tail = View.of((FAINT, f"   ({'; '.join(remarks)})" if remarks else ""))
     if data is None:
         return View.of(head, tail)
-    text = View.of(head, assigned(data, type_text, len(head.plain)), tail)
+    text = View.of(head, _assigned(data, type_text, len(head.plain)), tail)
     if isinstance(data, Pointer) or not (data.ndim and data.size):
         return text
     if data.size <= _SHOWN_ELEMENTS and not matrices.fits(data):
@@ -124,16 +132,16 @@ def holding(head: View, data: Array | Pointer | None, type_text: str, remarks: S
     return View(text.pieces, lambda: f"{View.of(head, tail).html}<div>{matrices.markup(data, spell)}</div>")
 
 
-def _bound_name(core: Core, slot: Slot, is_new: bool) -> str | None:
+def _bound_name(state: State, slot: Slot, is_new: bool) -> str | None:
     """A unit may have given a second name to a value that had one."""
-    if is_new and core.store.history:
-        for name in core.store.history[-1].names:
-            if core.store.names.get(name) == (slot,):
+    if is_new and state.store.history:
+        for name in state.store.history[-1].names:
+            if state.store.names.get(name) == (slot,):
                 return name
     return slot.name
 
 
-def assigned(data: Any, type_text: str, used_width: int) -> View:
+def _assigned(data: Array | Pointer, type_text: str, used_width: int) -> View:
     """` = contents`, on lines of its own if it is long."""
     text, width = _brief(data, type_text), _line_width()
     if used_width + len(text) <= width or "[" not in text:
@@ -141,7 +149,7 @@ def assigned(data: Any, type_text: str, used_width: int) -> View:
     return View.of(" =\n  ", (Number, _formatted(arrays.contents(data, type_text), _SHOWN_ELEMENTS, width, "  ", True)))
 
 
-def _brief(data: Any, type_text: str) -> str:
+def _brief(data: Array | Pointer, type_text: str) -> str:
     return hex(data.address) if isinstance(data, Pointer) else one_line(arrays.contents(data, type_text))
 
 
@@ -155,35 +163,28 @@ def one_line(array: Array, limit: int = _SHOWN_ELEMENTS) -> str:
 
 def _formatted(array: Array, limit: int, width: int, prefix: str, is_aligned: bool) -> str:
     edge = 3 if array.ndim < 3 else 2 if array.ndim < 5 else 1
-    options: dict[str, Any] = {
-        "separator": ", ",
-        "threshold": limit,
-        "edgeitems": edge,
-        "max_line_width": width,
-        "prefix": prefix,
-    }
     digits = _DIGITS_IN_ARRAYS if array.ndim and limit == _SHOWN_ELEMENTS else None
     widths = [0]
 
-    def measure(number: Any) -> str:
-        widths.append(len(text := _number(number, digits)))
-        return text
+    def padded_to(least: int) -> str:
+        def spell(number: object) -> str:
+            widths.append(len(text := _number(number, digits)))
+            return text.rjust(least)
 
-    text = np.array2string(array, formatter={"all": measure}, **options)
-    widest = max(widths)
-    return (
-        np.array2string(array, formatter={"all": lambda n: _number(n, digits).rjust(widest)}, **options)
-        if is_aligned
-        else text
-    )
+        return np.array2string(
+            array, width, separator=", ", prefix=prefix, formatter={"all": spell}, threshold=limit, edgeitems=edge
+        )
+
+    text = padded_to(0)
+    return padded_to(max(widths)) if is_aligned else text
 
 
-def _rounded(number: Any, digits: int) -> str:
+def _rounded(number: object, digits: int) -> str:
     """For a table, whose columns should stay narrow."""
     return f"{number:.{digits}g}" if isinstance(number, np.floating) else _number(number, digits)
 
 
-def _number(number: Any, digits: int | None) -> str:
+def _number(number: object, digits: int | None) -> str:
     """The shortest spelling that tells it from its neighbours in its own type, or `digits` of an `f64`."""
     if isinstance(number, np.bool_):
         return str(number).lower()

@@ -9,7 +9,6 @@ import math
 import struct
 import zlib
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ def fits(array: Array) -> bool:
     return max(array.shape[-2:]) <= _WHOLE_SIDE and math.prod(array.shape[:-2]) <= _SLICES
 
 
-def markup(array: Array, spell: Callable[[Any], str]) -> str:
+def markup(array: Array, spell: Callable[[object], str]) -> str:
     """`array` has elements, and a rank of 1 or more."""
     if array.ndim == 1:
         return _table(array[np.newaxis], spell, None)
@@ -73,7 +72,7 @@ def _heat(numbers: Array, scale: float) -> Array:
     return np.concatenate([colours, np.abs(strength) * 255], axis=-1).astype(np.uint8)
 
 
-def _table(matrix: Array, spell: Callable[[Any], str], scale: float | None) -> str:
+def _table(matrix: Array, spell: Callable[[object], str], scale: float | None) -> str:
     """Without a scale it is a vector, which has neither colours nor a row's number."""
     rows, columns = map(_kept, matrix.shape)
     kept = matrix[np.ix_(rows, columns)]

@@ -9,13 +9,14 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import TextIO
 
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String, Text, _TokenType
 
 from imlir.language.cells.colours import Styled, colour_mlir
 from imlir.shared.errors import Diagnostic, printable
 
+Kind = _TokenType
 FAINT, STRONG, ERROR, ACCENT = Comment, Generic.Strong, Generic.Error, Generic.Subheading
 ADDED, REMOVED = Generic.Inserted, Generic.Deleted
 ADDED_WORD, REMOVED_WORD = ADDED.Word, REMOVED.Word
@@ -27,7 +28,7 @@ MONOSPACE = "font-family:monospace,monospace;font-size:13px"
 _LONGEST_FOLD = 4000
 
 # The terminal's own sixteen colours, and mid-tones for HTML, read on both light and dark backgrounds.
-_STYLES: dict[_TokenType, tuple[str, str]] = {
+_STYLES: dict[Kind, tuple[str, str]] = {
     Comment: ("2", "color:#888"),
     Keyword: ("35", "color:#b45fd0"),
     Keyword.Type: ("36", "color:#169aa5"),
@@ -51,10 +52,10 @@ _ROLES = {"error": ERROR, "message": STRONG, "gutter": FAINT, "source": Text, "u
 Part = str | Styled | Iterable[Styled]
 
 
-def _style(kind: Any) -> tuple[str, str]:
+def _style(kind: Kind | None) -> tuple[str, str]:
     while kind is not None and kind not in _STYLES:
         kind = kind.parent
-    return _STYLES.get(kind, ("", ""))
+    return ("", "") if kind is None else _STYLES[kind]
 
 
 def has_colour(stream: TextIO) -> bool:

@@ -9,8 +9,9 @@ from dataclasses import asdict
 from types import ModuleType
 from typing import Any
 
+from imlir.core.core import Core
+from imlir.session.interpreter import Interpreter
 from imlir.session.journal import fingerprints
-from imlir.session.session import Session
 from imlir.shared.syntax.names import location
 from imlir.store import linking
 from imlir.store.definitions import Op, Slot
@@ -23,9 +24,9 @@ _NOT_THE_USERS = re.compile(r"_+|_i+|_i?\d+|_[dio]h|_exit_code|__.*__|_imlir.*")
 
 
 class Recorder:
-    def __init__(self, session: Session, hidden: Container[str] = ()) -> None:
+    def __init__(self, interpreter: Interpreter, hidden: Container[str] = ()) -> None:
         """`hidden` are the Python names that are not the user's."""
-        self._session = session
+        self._interpreter = interpreter
         self._hidden = hidden
         self._tables: dict[str, Mapping[str, Any]] = {}
         self._ops: list[Op] = []
@@ -37,11 +38,11 @@ class Recorder:
         self._tables["variables"], self._cells = variables, cell_count
 
     def changes(self) -> Entry:
-        core, interpreter = self._session._core, self._session._interpreter
+        core, interpreter = self._interpreter.core, self._interpreter
         store = core.store
         own = {
             name: value
-            for name, value in interpreter.namespace.items()
+            for name, value in core.namespace.items()
             if not (
                 _NOT_THE_USERS.fullmatch(name)
                 or name in self._hidden
@@ -59,7 +60,7 @@ class Recorder:
             **self._changed("module", store.module),
             **self._changed("settings", asdict(core.settings)),
             **self._changed("variables", variables),
-            **self._changed("fingerprints", fingerprints_of(self._session, own)),
+            **self._changed("fingerprints", fingerprints_of(core, own)),
             **self._changed_ops(store.ops, outdated),
         }
         return entry | {"cells": cells}
@@ -90,9 +91,8 @@ class Recorder:
         return {"ops_kept": kept, "ops": [_op(op, op.id in self._outdated) for op in ops[kept:]]}
 
 
-def registries(session: Session) -> dict[str, MutableMapping[str, Any]]:
+def registries(core: Core) -> dict[str, MutableMapping[str, Any]]:
     """Where a session keeps the user's functions."""
-    core = session._core
     return {
         "pass": core.passes.functions,
         "external": core.runner.externals,
@@ -100,10 +100,10 @@ def registries(session: Session) -> dict[str, MutableMapping[str, Any]]:
     }
 
 
-def fingerprints_of(session: Session, variables: Mapping[str, object]) -> dict[str, str]:
+def fingerprints_of(core: Core, variables: Mapping[str, object]) -> dict[str, str]:
     """Of all that a definition may have made. A key is a variable's name, or a registry's and a name in it."""
     defined = {name: value for name, value in variables.items() if callable(value) or isinstance(value, ModuleType)}
-    for kind, registry in registries(session).items():
+    for kind, registry in registries(core).items():
         defined |= {f"{kind} {name}": function for name, function in registry.items()}
     found = {}
     for name, value in defined.items():
@@ -136,6 +136,5 @@ def _op(op: Op, is_outdated: bool) -> Entry:
 def _variable(value: object) -> list[object]:
     """Its type's name, and then the value if JSON holds it."""
     kind = type(value)
-    is_plain = kind in (bool, float, type(None)) or (kind is int and abs(value) < 2**64)  # type: ignore[arg-type]
-    is_plain = is_plain or (kind is str and len(value) <= _LONGEST_STRING)  # type: ignore[arg-type]
-    return [kind.__name__, value] if is_plain else [kind.__name__]
+    is_short = (type(value) is int and abs(value) < 2**64) or (type(value) is str and len(value) <= _LONGEST_STRING)
+    return [kind.__name__, value] if is_short or kind in (bool, float, type(None)) else [kind.__name__]

@@ -13,10 +13,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from imlir.core.core import Core
 from imlir.language.cells.scan import scan
+from imlir.session.interpreter import Interpreter
 from imlir.session.journal import FORMAT, HEADER
 from imlir.session.journal.recording import Entry, fingerprints_of, registries
-from imlir.session.session import Session
 from imlir.shared.errors import Error, Span
 from imlir.shared.protocol.modules import DIALECT, Text
 from imlir.shared.syntax.names import SESSION_FUNCTION
@@ -76,14 +77,14 @@ class Past:
         return not (self.ops or any(self.tables[key] for key in ("symbols", "inputs", "aliases", "variables")))
 
 
-def restore(session: Session, past: Past) -> list[str]:
+def restore(interpreter: Interpreter, past: Past) -> list[str]:
     """Into a new session. Returns what could not be restored."""
-    core, interpreter = session._core, session._interpreter
+    core = interpreter.core
     for name, value in past.tables["settings"].items():
-        session.set(name, value)
+        core.settings.change(name, value)
     with interpreter.displaying(None), contextlib.redirect_stdout(io.StringIO()):
-        _restore_dialects(session, past)
-        lost = [*_restore_python(session, past), *_restore_ir(session, past)]
+        _restore_dialects(core, past)
+        lost = [*_restore_python(interpreter, past), *_restore_ir(core, past)]
     for source, cell in past.typed.items():
         core.sources.add(source, 1, cell)
     interpreter.transcript.cells[:] = past.cells
@@ -91,26 +92,26 @@ def restore(session: Session, past: Past) -> list[str]:
     return lost + ([f"what {past.unfinished} did, as it was still running"] if past.unfinished else [])
 
 
-def _restore_dialects(session: Session, past: Past) -> None:
+def _restore_dialects(core: Core, past: Past) -> None:
     """First, because patterns name their ops. One that fails is reported with the rest of the IR."""
     if dialects := [text for text in past.tables["symbols"].values() if text.lstrip().startswith(f'"{DIALECT}"')]:
-        with contextlib.suppress(Error), session._core.building():
-            session._core.builder.committer.file(Text(linking.module(dialects, {}), file="journal"))
+        with contextlib.suppress(Error), core.building():
+            core.builder.committer.file(Text(linking.module(dialects, {}), file="journal"))
 
 
-def _restore_python(session: Session, past: Past) -> Iterator[str]:
-    variables, namespace = past.tables["variables"], session.namespace
+def _restore_python(interpreter: Interpreter, past: Past) -> Iterator[str]:
+    variables, namespace = past.tables["variables"], interpreter.core.namespace
     given = set(namespace)
     for number, step in enumerate(past.steps, 1):
         after = _plain(step.get("variables", {}))
         statements = [statement for cell in step["cells"] for statement in _statements(cell)]
-        yield from _define(session, statements, after, f"resumed[{number}]")
+        yield from _define(interpreter, statements, after, f"resumed[{number}]")
         namespace.update(after)
     namespace.update(_plain(variables))
     for name in namespace.keys() - given - variables.keys():
         if not name.startswith("_"):
             del namespace[name]
-    now = fingerprints_of(session, {name: namespace[name] for name in variables if name in namespace})
+    now = fingerprints_of(interpreter.core, {name: namespace[name] for name in variables if name in namespace})
     changed = [name for name, digest in past.tables["fingerprints"].items() if now.get(name) != digest]
     # A name that a definition made may have been given to something else since.
     lost = [n for n, (kind, *_) in variables.items() if n in changed or type(namespace.get(n)).__name__ != kind]
@@ -118,7 +119,7 @@ def _restore_python(session: Session, past: Past) -> Iterator[str]:
         namespace.pop(name, None)
     if lost:
         yield f"the Python variable{'s' * (len(lost) > 1)} {', '.join(f'`{name}`' for name in lost)}"
-    for kind, registry in registries(session).items():
+    for kind, registry in registries(interpreter.core).items():
         for name in [key.removeprefix(f"{kind} ") for key in changed if key.startswith(f"{kind} ")]:
             registry.pop(name, None)
             yield f"the {kind} `{name}`"
@@ -128,7 +129,7 @@ def _plain(variables: Entry) -> Entry:
     return {name: record[1] for name, record in variables.items() if record and len(record) > 1}
 
 
-def _define(session: Session, statements: list[str], after: Entry, source: str) -> Iterator[str]:
+def _define(interpreter: Interpreter, statements: list[str], after: Entry, source: str) -> Iterator[str]:
     """Run one cell's definitions, each with the variables as they were when it ran, as far as that is known.
 
     `after` holds the variables that the cell changed, as it left them.
@@ -136,15 +137,17 @@ def _define(session: Session, statements: list[str], after: Entry, source: str) 
     last_set = {name: at for at, statement in enumerate(statements) for name in _assigned(statement)}
     for at, statement in enumerate(statements):
         if _DEFINITION.match(statement):
-            session.namespace.update({name: value for name, value in after.items() if last_set.get(name, -1) < at})
+            interpreter.core.namespace.update(
+                {name: value for name, value in after.items() if last_set.get(name, -1) < at}
+            )
             try:
-                session._interpreter.run(statement, source)
+                interpreter.run(statement, source)
             except Exception as error:
                 reason = error.diagnostic.message if isinstance(error, Error) else f"{type(error).__name__}: {error}"
                 yield f"`{statement.splitlines()[0]}`: {reason}"
         elif assignment := _ASSIGNMENT.match(statement):
             with contextlib.suppress(Exception):
-                session.namespace[assignment[1]] = _arithmetic(assignment[2], session.namespace)
+                interpreter.core.namespace[assignment[1]] = _arithmetic(assignment[2], interpreter.core.namespace)
 
 
 def _arithmetic(expression: str, variables: Entry) -> object:
@@ -184,8 +187,8 @@ def _statement_starts(cell: str) -> Iterator[int]:
             yield piece.start
 
 
-def _restore_ir(session: Session, past: Past) -> Iterator[str]:
-    core, names = session._core, past.tables["names"]
+def _restore_ir(core: Core, past: Past) -> Iterator[str]:
+    names = past.tables["names"]
     try:
         with core.building():
             returned = iter(core.builder.committer.file(Text(_module(past), file="journal")))

@@ -5,27 +5,24 @@ from __future__ import annotations
 import itertools
 import shutil
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
 
 from imlir.shared.syntax.generic import without_outer_module
 from imlir.trace import diff
 from imlir.trace.diff import Row, Side
+from imlir.trace.snapshots import Snapshot
 from imlir.views import view
 from imlir.views.view import ADDED, FAINT, REMOVED, View
-
-if TYPE_CHECKING:
-    from imlir.trace.stages import Stage
 
 _CONTEXT = 3
 _RICHEST_TABLE = 2000
 
 
-def between(old: Stage, new: Stage, side_by_side: bool = False) -> View:
+def between(old: Snapshot | None, new: Snapshot, side_by_side: bool = False) -> View:
     """Empty if nothing has changed."""
-    if old._record.bytecode == new._record.bytecode:
+    if old is None or old.is_same_as(new):
         return View()
-    rows = diff.compare(old._shown, new._shown)
-    if all(row.is_same for row in rows) and "__elided__" in new._shown:
+    rows = diff.compare(old.shown, new.shown)
+    if all(row.is_same for row in rows) and "__elided__" in new.shown:
         # The change may be inside a large constant.
         rows = diff.compare(without_outer_module(old.text), without_outer_module(new.text))
     if all(row.is_same for row in rows):
@@ -50,7 +47,7 @@ def _gap(count: int) -> View:
     return View.of((FAINT, f"  ... {count:,} unchanged lines"))
 
 
-def _line(side: Side | None, sign: str, kind: Any) -> View:
+def _line(side: Side | None, sign: str, kind: view.Kind) -> View:
     if side is None:
         return View()
     if sign == " ":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from pathlib import PurePath
-from typing import Any
 
 from imlir.shared.errors import QUOTE_WIDTH, counted
 from imlir.shared.protocol.modules import Place
@@ -58,5 +57,5 @@ def linked(origins: Origins, sources: Sources) -> str:
     return "".join(folds)
 
 
-def _beside(label: str, width: int, text: str, kind: Any) -> View:
+def _beside(label: str, width: int, text: str, kind: view.Kind) -> View:
     return View.of((kind, f"{label:>{width}} | "), view.code(text))

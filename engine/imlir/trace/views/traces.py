@@ -1,32 +1,31 @@
-"""A trace as a list of stages, and what a pass does to the count of ops."""
+"""A trace as a list of stages, which open in HTML, and what a pass does to the count of ops."""
 
 from __future__ import annotations
 
 import textwrap
+import uuid
 from collections import Counter
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
-from imlir.passes.manager import Passes
 from imlir.shared.errors import counted
 from imlir.shared.syntax.pipelines import Step
+from imlir.trace.snapshots import Branch, Snapshot
 from imlir.trace.suggest import Suggestions
-from imlir.trace.views import stepper
+from imlir.trace.views import diffs, sources
 from imlir.views import view
 from imlir.views.view import ACCENT, ERROR, FAINT, STRONG, View
 
-if TYPE_CHECKING:
-    from imlir.trace.stages import Stage, Trace
-
 _LISTED = 4
 _STEPPER_OPS = 1500
+LARGEST_LISTING = 3000
+"""Of a stage with more ops than this, only the diff is shown."""
 
 
 def overview(
-    trace: Trace,
+    trace: Branch,
     start: int = 1,
-    current: Stage | None = None,
-    names: Mapping[str, Stage] = {},
+    current: Snapshot | None = None,
+    names: Mapping[str, Snapshot] = {},
     budget: int = _STEPPER_OPS,
 ) -> View:
     """The stages from `start` on, each on two lines. In HTML they open, as far as `budget` ops go."""
@@ -38,53 +37,47 @@ def overview(
         first = View.of(pointer, headline(number, stage, width), (ACCENT, _labels(stage, names)))
         steps.append((number, View.lines([first, _purpose_line(stage)]), stage))
     listed = view.fitted(View.lines(heading for _, heading, _ in steps))
-    lines = [View(listed.pieces, lambda: stepper.markup(steps, budget, current))] if steps else []
-    if trace._failure and trace._failure.step:
-        lines.append(
-            View.of(f" {len(trace.stages):2} ", (STRONG, f"{trace._failure.step.name:{width}}  "), (ERROR, "failed"))
-        )
+    lines = [View(listed.pieces, lambda: _stepper(steps, budget, current))] if steps else []
+    if trace.failed:
+        lines.append(View.of(f" {len(trace.stages):2} ", (STRONG, f"{trace.failed.name:{width}}  "), (ERROR, "failed")))
     return View.lines(lines) if lines else View.of((FAINT, "no pass is needed"))
 
 
-def branch(label: str, other: Trace, current: Trace, names: Mapping[str, Stage]) -> View:
+def branch(label: str, other: Branch, current: Branch, names: Mapping[str, Snapshot]) -> View:
     """On one line, the stages that `current` does not share."""
     shared = sum(stage in current.stages for stage in other.stages)
     own = ", ".join(stage.name + _labels(stage, names) for stage in other.stages[shared:])
     return View.of((ACCENT, label), (FAINT, f" from stage {shared - 1}: " if shared else " from another input: "), own)
 
 
-def _labels(stage: Stage, names: Mapping[str, Stage]) -> str:
+def _labels(stage: Snapshot, names: Mapping[str, Snapshot]) -> str:
     return "".join(f" [{name}]" for name, named in names.items() if named is stage)
 
 
-def heading(number: int, stage: Stage, width: int = 0) -> View:
+def heading(number: int, stage: Snapshot, width: int = 0) -> View:
     """The headline, over a line on what the pass is for."""
     return view.fitted(View.lines([headline(number, stage, width), _purpose_line(stage)]))
 
 
-def _purpose_line(stage: Stage) -> View:
-    lines = [View.of((FAINT, f"    {stage._summary}"))] if stage._summary else []
-    return View.lines([*lines, *(View.of("    ", note(text)) for text in stage._record.notes)])
+def _purpose_line(stage: Snapshot) -> View:
+    lines = [View.of((FAINT, f"    {stage.summary}"))] if stage.summary else []
+    return View.lines([*lines, *(View.of("    ", note(text)) for text in stage.record.notes)])
 
 
 def note(text: str) -> View:
     return View.of((ACCENT, "note: "), text)
 
 
-def headline(number: int, stage: Stage, width: int = 0) -> View:
-    record = stage._record
-    if stage._parent is None:
+def headline(number: int, stage: Snapshot, width: int = 0) -> View:
+    record = stage.record
+    if stage.parent is None:
         outcome = ", ".join(f"{name} {count}" for name, count in by_dialect(record.ops).most_common())
     elif record.changed:
-        outcome = effect(stage._parent._record.ops, record.ops)
+        outcome = effect(stage.parent.record.ops, record.ops)
     else:
         outcome = f"no change: {record.remark}" if record.remark else "no change"
     time = f"{record.seconds * 1000:7.1f} ms  " if record.step else " " * 12 * bool(width)
     return View.of(f"{number:2} ", (STRONG, f"{stage.name:{width}}"), (FAINT, time or "  "), outcome)
-
-
-def purpose(step: Step | None, passes: Passes) -> str:
-    return passes.extensions.find(step).summary if step else ""
 
 
 def by_dialect(ops: Counter[str]) -> Counter[str]:
@@ -104,14 +97,14 @@ def effect(before: Counter[str], after: Counter[str]) -> str:
     return "the same ops, with other operands, types, attributes or order"
 
 
-def suggested(stage: Stage, found: Suggestions) -> View:
+def suggested(stage: Snapshot, found: Suggestions) -> View:
     firsts = [name for name in found.effects if name not in found.twins]
     width = max(map(len, firsts), default=0)
     lines = []
     for name in firsts:
-        lines.append(View.of((STRONG, f"{name:{width}}  "), effect(stage._record.ops, found.effects[name])))
+        lines.append(View.of((STRONG, f"{name:{width}}  "), effect(stage.record.ops, found.effects[name])))
         twins = ", ".join(twin for twin, first in found.twins.items() if first == name)
-        said = [purpose(Step(name), stage._core.passes), f"the same here: {twins}" if twins else ""]
+        said = [stage.core.passes.extensions.find(Step(name)).summary, f"the same here: {twins}" if twins else ""]
         remark = textwrap.fill("; ".join(filter(None, said)), 110, break_on_hyphens=False)
         lines += [View.of((FAINT, textwrap.indent(remark, "    ")))] if remark else []
     lines = lines or [View.of((FAINT, "no pass would change it"))]
@@ -119,3 +112,29 @@ def suggested(stage: Stage, found: Suggestions) -> View:
         crashed = f"{counted(len(found.crashed), 'pass', 'passes')} crashed or hung on it: "
         lines.append(View.of((ERROR, crashed), ", ".join(found.crashed)))
     return View.lines(lines)
+
+
+def _stepper(steps: Sequence[tuple[int, View, Snapshot]], budget: int, opened: Snapshot | None = None) -> str:
+    """A fold for each number, heading and stage. `<details>` work in an untrusted notebook and in an exported page.
+
+    Opening one stage closes the last. Printing costs time, so stages are left out after `budget` ops.
+    """
+    group, folds = uuid.uuid4().hex[:8], []
+    for number, heading, stage in steps:
+        budget -= stage.record.ops.total() if stage.record.changed or stage.parent is None else 0
+        body = contents(stage) if budget >= 0 else View.of((FAINT, f"`:step {number}` shows this stage")).html
+        folds.append(view.details(heading, body, stage is opened, group))
+    return "".join(folds)
+
+
+def contents(stage: Snapshot) -> str:
+    if stage.parent is None:
+        return view.folded_code(stage.shown, "`:stage all` shows them").html
+    changes = diffs.between(stage.parent, stage)
+    if not changes.pieces:
+        return View.of((FAINT, "no change")).html
+    shown = view.folded(changes, "`:diff all` shows them").html
+    if stage.record.ops.total() > LARGEST_LISTING:
+        return shown
+    became = sources.linked(stage.origins(), stage.core.sources)
+    return shown + view.details(View.of((FAINT, "what each source line has become")), became)

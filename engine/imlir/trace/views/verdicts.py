@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from imlir.shared.errors import counted
 from imlir.trace.bisect import Verdict
+from imlir.trace.snapshots import Branch
 from imlir.views import contents
 from imlir.views.view import ADDED, ERROR, FAINT, View
-
-if TYPE_CHECKING:
-    from imlir.trace.stages import Trace
 
 _SHOWN_ELEMENTS = 8
 
@@ -26,7 +22,7 @@ def gaps(verdict: Verdict) -> list[str]:
     return notes
 
 
-def of(verdict: Verdict, trace: Trace, is_made_up: bool) -> View:
+def of(verdict: Verdict, trace: Branch, is_made_up: bool) -> View:
     if verdict.culprit is None:
         which = ", of those that could be run" if verdict.skipped else ""
         lines = [View.of((ADDED, f"no stage of `@{verdict.entry}` differs from the input{which}"))]
@@ -43,6 +39,6 @@ def of(verdict: Verdict, trace: Trace, is_made_up: bool) -> View:
         values = ", ".join(contents.one_line(np.asarray(argument), _SHOWN_ELEMENTS) for argument in verdict.arguments)
         sets = counted(verdict.tried, "set")
         notes.append("the arguments were made up" + (f": {values}" if verdict.culprit else f", in {sets}"))
-    if verdict.culprit is None and trace._failure and trace._failure.step:
-        notes.append(f"the next pass, `{trace._failure.step.name}`, failed; `:reduce` shrinks its input")
+    if verdict.culprit is None and trace.failed:
+        notes.append(f"the next pass, `{trace.failed.name}`, failed; `:reduce` shrinks its input")
     return View.lines([*lines, *(View.of((FAINT, note)) for note in notes)])

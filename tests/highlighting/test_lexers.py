@@ -12,6 +12,8 @@ import pytest
 from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
 from pygments.token import Error, Keyword, Name, Number
 
+from imlir.session.session import interpreter_of
+
 SCANNER = Path(__file__).parents[2] / "highlighting" / "jupyterlab" / "src" / "scanner.mjs"
 # Each line after the letter of its language. `f32` is a type in MLIR, and a plain name in Python.
 MARKED = '''\
@@ -55,7 +57,7 @@ def lines_of(offsets):
 
 
 def test_the_engine_and_the_mixed_lexer_agree_on_each_lines_language(session):
-    statements = [range(piece.start, piece.end) for piece in session._interpreter.scan(CELL) if piece.kind == "mlir"]
+    statements = [range(piece.start, piece.end) for piece in interpreter_of(session).scan(CELL) if piece.kind == "mlir"]
     assert lines_of(at for statement in statements for at in statement if CELL.startswith("f32", at)) == MLIR_LINES
     tokens = get_lexer_by_name("imlir").get_tokens_unprocessed(CELL)
     assert lines_of(at for at, kind, text in tokens if (kind, text) == (Keyword.Type, "f32")) == MLIR_LINES

@@ -3,39 +3,46 @@
 from __future__ import annotations
 
 import sys
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from prompt_toolkit.application import run_in_terminal
+from prompt_toolkit.application import get_app, run_in_terminal
+from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.filters import Condition, has_completions, has_focus
+from prompt_toolkit.formatted_text import ANSI, AnyFormattedText
 from prompt_toolkit.lexers import PygmentsLexer
 
 from imlir import Session, completion
+from imlir.completion import Assistant
 from imlir.ipython.screens import Terminal
 from imlir.ipython.shell import Host
+from imlir.views.view import FAINT, View, wrapped
 from imlir_highlighting import ImlirLexer
 from imlir_repl import walker
 from imlir_repl.journals import Journal
-from imlir_repl.toolbar import Toolbar
+
+_MOST_ROWS = 3
+_HINT = View.of((FAINT, "Tab completes   Shift-Tab describes   Ctrl-R searches   :help"))
 
 
-def equip(shell: Any, session: Session, folder: Path, resume: bool) -> Host:
+def attach(shell: Any, session: Session, folder: Path, resume: bool) -> Host:
     host = Host(shell, session)
     host.draw_on(Terminal())
     host.read_mixed_cells()
     host.assist()
     if shell.pt_app:
-        _equip_prompt(host)
+        _set_up_prompt(host)
     if "" not in sys.path:
         sys.path.insert(0, "")
-    journal = Journal(folder / "journals", session, shell)
+    journal = Journal(folder / "journals", host)
     if resume:
         journal.resume()
     host.warm_up()
     return host
 
 
-def _equip_prompt(host: Host) -> None:
+def _set_up_prompt(host: Host) -> None:
     prompt = host.shell.pt_app
     lexer = PygmentsLexer(ImlirLexer)
     lexer.pygments_lexer = ImlirLexer(host.assistant.scan, **lexer.pygments_lexer.options)
@@ -43,7 +50,7 @@ def _equip_prompt(host: Host) -> None:
     # The first prompt is already open.
     for name, value in host.shell.prompt_options.items():
         setattr(prompt, name, value)
-    host.session._interpreter.runtime._console.browse = walker.browse
+    host.interpreter.console.browse = walker.browse
     _bind_keys(host)
 
 
@@ -57,13 +64,39 @@ def _bind_keys(host: Host) -> None:
             completion.open_indent(host.assistant.scan(document.text_before_cursor)) is not None
         )
 
-    def close_region(event: Any) -> None:
+    def close_region(event: object) -> None:
         buffer.delete_before_cursor(min(completion.INDENT, len(buffer.document.current_line_before_cursor)))
         buffer.insert_text("}")
 
-    def describe(event: Any) -> None:
+    def describe(event: object) -> None:
         if shown := host.assistant.inspect(buffer.text, buffer.cursor_position):
             run_in_terminal(lambda: Terminal().show(shown))
 
     prompt.key_bindings.add("}", filter=has_focus(buffer) & Condition(closes_region))(close_region)
     prompt.key_bindings.add("s-tab", filter=has_focus(buffer) & ~has_completions)(describe)
+
+
+class Toolbar:
+    """The line under the prompt, which says what the line being typed would give.
+
+    It never waits. One preview is under way at a time, and the last one stands until the next is ready.
+    """
+
+    def __init__(self, assistant: Assistant, buffer: Buffer) -> None:
+        self._buffer = buffer
+        self._assistant = assistant
+        self._asked: tuple[str, int] | None = None
+        self._pending: Future[View] | None = None
+        self._shown = View()
+
+    def __call__(self) -> AnyFormattedText:
+        app = get_app()
+        document = self._buffer.document
+        if self._pending and self._pending.done():
+            self._shown, self._pending = View() if self._pending.exception() else self._pending.result(), None
+        line = (document.text, document.cursor_position_row)
+        if self._pending is None and line != self._asked:
+            self._asked, self._pending = line, self._assistant.preview(document.text, document.cursor_position)
+            self._pending.add_done_callback(lambda _: app.invalidate())
+        rows = wrapped(self._shown, app.output.get_size().columns)[:_MOST_ROWS] if document.text else [_HINT]
+        return ANSI(View.lines(rows).ansi)

@@ -10,6 +10,7 @@ from PIL import Image
 
 from imlir.client import progress
 from imlir.commands import COMMANDS, show
+from imlir.session.session import interpreter_of
 
 SQUARE = "func.func @square(%x: tensor<4xf32>) {\n  %y = arith.mulf %x, %x\n  return %y\n}\n"
 
@@ -18,8 +19,8 @@ SQUARE = "func.func @square(%x: tensor<4xf32>) {\n  %y = arith.mulf %x, %x\n  re
 def markup(session):
     def run(cell):
         seen = []
-        with session._interpreter.displaying(lambda view: seen.append(view.html)):
-            session._interpreter.run(cell, "In[1]")
+        with interpreter_of(session).displaying(lambda view: seen.append(view.html)):
+            interpreter_of(session).run(cell, "In[1]")
         return seen[-1]
 
     return run
@@ -98,7 +99,7 @@ def test_a_stepper_leaves_out_the_stages_past_its_budget(markup, monkeypatch):
 
 def test_a_terminal_pays_for_no_stepper(shown, session):
     shown(f"{SQUARE}:lower @square")
-    assert not any("_shown" in vars(stage) for stage in session._interpreter.runtime._console.walk.trace.stages)
+    assert not any("shown" in vars(stage) for stage in interpreter_of(session).console.walk.trace.stages)
 
 
 def test_walk_needs_a_trace(refusal):

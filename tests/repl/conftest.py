@@ -1,4 +1,4 @@
-"""A real terminal with the REPL in it, and real kernels."""
+"""A real terminal with the REPL in it."""
 
 import contextlib
 import os
@@ -8,9 +8,6 @@ import time
 import pexpect
 import pyte
 import pytest
-from jupyter_client.manager import start_new_kernel
-
-from imlir.completion import Assistant
 
 PATIENCE = 60
 
@@ -108,93 +105,3 @@ def open_terminal(tmp_path):
             return terminal
 
         yield start
-
-
-class Kernel:
-    def __init__(self, name, folder):
-        environment = os.environ | {"IPYTHONDIR": str(folder)}
-        self.manager, self.client = start_new_kernel(kernel_name=name, cwd=folder, env=environment)
-
-    def run(self, cell, on_output=lambda output: None):
-        """The reply, and the outputs. Each output has its message's type under `kind`."""
-        outputs = []
-
-        def collect(message):
-            if message["msg_type"] not in ("status", "execute_input"):
-                outputs.append({"kind": message["msg_type"], **message["content"]})
-                on_output(outputs[-1])
-
-        reply = self.client.execute_interactive(cell, output_hook=collect, timeout=PATIENCE, stop_on_error=False)
-        return reply["content"], outputs
-
-    def shown(self, cell, form="text/plain"):
-        reply, outputs = self.run(cell)
-        assert reply["status"] == "ok", reply
-        lasting = [output for output in outputs if not output.get("transient")]
-        return "".join(output.get("text") or f"{output['data'].get(form, '')}\n" for output in lasting).strip()
-
-    def ask(self, request, *arguments):
-        return getattr(self.client, request)(*arguments, reply=True, timeout=PATIENCE)["content"]
-
-    def close(self):
-        self.client.stop_channels()
-        self.manager.shutdown_kernel()
-
-
-@pytest.fixture(scope="session")
-def shared_kernel(tmp_path_factory):
-    with contextlib.closing(Kernel("imlir", tmp_path_factory.mktemp("kernel"))) as kernel:
-        yield kernel
-
-
-@pytest.fixture
-def kernel(shared_kernel):
-    shared_kernel.run(":reset")
-    return shared_kernel
-
-
-@pytest.fixture
-def python_kernel(tmp_path):
-    with contextlib.closing(Kernel("python3", tmp_path)) as kernel:
-        yield kernel
-
-
-@pytest.fixture(scope="session")
-def shared_assistant(shared_session):
-    with contextlib.closing(Assistant(shared_session)) as assistant:
-        yield assistant
-
-
-@pytest.fixture
-def assistant(session, shared_assistant):
-    shared_assistant.forget()
-    return shared_assistant
-
-
-@pytest.fixture
-def endless_loop():
-    """A cell that prints, and then never ends."""
-    return """func.func @spin() {
-  %yes = arith.constant true
-  vector.print str "spinning\\n"
-  scf.while : () -> () {
-    scf.condition(%yes)
-  } do {
-    %tick = func.call @rtclock() : () -> f64
-    scf.yield
-  }
-  return
-}
-func.func private @rtclock() -> f64
-:run @spin()"""
-
-
-@pytest.fixture
-def crash():
-    """A cell that reads through a null pointer."""
-    return """func.func @wild(%address: i64) -> i32 {
-  %p = llvm.inttoptr %address : i64 to !llvm.ptr
-  %x = llvm.load volatile %p : !llvm.ptr -> i32
-  return %x : i32
-}
-:run @wild(0)"""

@@ -2,6 +2,8 @@
 
 import pytest
 
+from imlir.session.session import interpreter_of
+
 OPEN = "func.func @f(%p: f32, %n: index) {"
 
 
@@ -70,8 +72,8 @@ def test_it_runs_no_python_and_no_effect(preview, session, capsys):
 
 
 def test_a_crash_of_the_parser_spares_the_sessions_worker(preview, session):
-    worker = session._core.worker.pid
+    worker = interpreter_of(session).core.worker.pid
     slip = "%r = linalg.reduce {arith.addf} ins(%a : tensor<2x3xf32>) outs(%i : i32) dimensions = [0]"
     assert preview(slip) == "error: MLIR crashes on this"
     assert preview("%b = arith.negf %a") == "%b : tensor<2x3xf32>"
-    assert session._core.worker.pid == worker
+    assert interpreter_of(session).core.worker.pid == worker

@@ -1,0 +1,34 @@
+"""What an importer is given."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from imlir.core import files
+from imlir.core.core import Core
+
+
+@dataclass
+class Source:
+    """A file or a Python object, and the session that it goes into."""
+
+    given: Any
+    core: Core
+    run_script: Callable[[Path, str], None]
+
+    @functools.cached_property
+    def path(self) -> Path | None:
+        return Path(self.given).expanduser() if isinstance(self.given, str | os.PathLike) else None
+
+    @functools.cached_property
+    def content(self) -> str | bytes | None:
+        """A file's text or MLIR bytecode. An importer of another binary format reads `path` itself."""
+        return files.read(self.path) if self.path else None
+
+    def has_suffix(self, suffix: str) -> bool:
+        return self.path is not None and self.path.suffix == suffix

@@ -1,0 +1,49 @@
+"""A file of MLIR text, as one unit. Nothing is run, and `$` has no meaning in it."""
+
+from collections.abc import Iterator
+
+from imlir.core.core import Core
+from imlir.importers.source import Source
+from imlir.language import aliases, limits
+from imlir.language.cells.scan import SEPARATOR
+from imlir.shared.errors import Crash, Error
+from imlir.shared.protocol.modules import Text
+from imlir.shared.syntax.tokens import Brackets, lex, tokenize
+
+
+def load(source: Source) -> None:
+    with source.core.building():
+        add(source.core, str(source.content), str(source.path))
+
+
+def add(core: Core, content: str, source: str) -> None:
+    """Within an open unit."""
+    core.sources.add(source, 1, content)
+    limits.check_nesting(content, source)
+    aliases.check_those_of_file(content, source)
+    line = 1
+    for part in _units(content):
+        try:
+            core.builder.committer.file(Text("\n" * (line - 1) + part, file=source))
+            aliases.remember_those_of_file(part, core.store)
+        except Crash:
+            raise
+        except Error:
+            # As a cell would be: it may use short forms or the session, and its errors get their help lines.
+            tokens = [t._replace(kind="mark") if t.kind == "insertion" else t for t in tokenize(part, source, line)]
+            core.builder.unit(tokens, core.builder.scope)
+        line += part.count("\n")
+
+
+def _units(text: str) -> Iterator[str]:
+    """The parts between `// -----` lines. Inside brackets, such a line is only a comment."""
+    brackets = Brackets()
+    start = scanned = 0
+    for separator in SEPARATOR.finditer(text):
+        passage, scanned = text[scanned : separator.start()], separator.start()
+        for _, begin, end in lex(passage):
+            brackets.see(passage[begin:end])
+        if not brackets.open:
+            yield text[start:scanned]
+            start = scanned
+    yield text[start:]

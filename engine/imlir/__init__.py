@@ -57,7 +57,7 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def load_ipython_extension(shell: object) -> None:
+def load_ipython_extension(shell: _typing.Any) -> None:
     """`%load_ext imlir` gives a plain IPython `%%mlir` cells."""
     from imlir.ipython.shell import add_cell_magic
 

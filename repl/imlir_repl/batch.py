@@ -57,12 +57,12 @@ def _offer_ipython(session: Session) -> None:
 
         config = Config({"HistoryManager": {"enabled": False}})
         shell = InteractiveShell.instance(user_ns=session.namespace, config=config)
-        host = Host(shell, session)
-        host.read_mixed_cells()
-        return host
+        Host(shell, session).read_mixed_cells()
+        return interpreter
 
+    # `Host` replaces both.
     interpreter.with_escapes = lambda python: start().with_escapes(python)
-    interpreter.magic = lambda name: start().find_magic(name)
+    interpreter.magic = lambda name: start().magic(name)
 
 
 def _print_traceback(error: Exception) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
 
+from IPython.core.interactiveshell import InteractiveShell
 from prompt_toolkit.application import get_app, run_in_terminal
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.filters import Condition, has_completions, has_focus
@@ -26,7 +26,7 @@ _MOST_ROWS = 3
 _HINT = View.of((FAINT, "Tab completes   Shift-Tab describes   Ctrl-R searches   :help"))
 
 
-def attach(shell: Any, session: Session, folder: Path, resume: bool) -> Host:
+def attach(shell: InteractiveShell, session: Session, folder: Path, resume: bool) -> Host:
     host = Host(shell, session)
     host.draw_on(Terminal())
     host.read_mixed_cells()

@@ -6,8 +6,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import nbconvert
-import nbformat
 import pytest
 from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
 from pygments.token import Error, Keyword, Name, Number
@@ -93,12 +91,3 @@ def test_any_text_is_lexed_whole_and_without_errors(name):
         tokens = list(lexer.get_tokens_unprocessed(text))
         assert "".join(token for *_, token in tokens) == text
         assert not any(kind in Error for _, kind, _ in tokens)
-
-
-def test_nbconvert_highlights_the_kernels_cells(kernel):
-    kernel.client.kernel_info()
-    language = kernel.client.get_shell_msg(timeout=60)["content"]["language_info"]
-    cells = [nbformat.v4.new_code_cell("%a = arith.constant 1 : i32")]
-    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"language_info": language})
-    page, _ = nbconvert.HTMLExporter(template_name="basic").from_notebook_node(notebook)
-    assert '<span class="nb">arith.constant</span>' in page

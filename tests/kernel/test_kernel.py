@@ -2,6 +2,8 @@
 
 import re
 
+import nbconvert
+import nbformat
 import pytest
 
 SQUARE = "func.func @square(%x: f32) {\n  %y = arith.mulf %x, %x\n  return %y\n}"
@@ -146,3 +148,12 @@ def test_a_stock_kernel_gets_mlir_cells(python_kernel):
     assert completed(python_kernel, "arith.add") == []
     python_kernel.run("%reload_ext imlir")
     assert python_kernel.shown("%%mlir\n%a") == "%a : i32 = 21"
+
+
+def test_nbconvert_highlights_the_kernels_cells(kernel):
+    kernel.client.kernel_info()
+    language = kernel.client.get_shell_msg(timeout=60)["content"]["language_info"]
+    cells = [nbformat.v4.new_code_cell("%a = arith.constant 1 : i32")]
+    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"language_info": language})
+    page, _ = nbconvert.HTMLExporter(template_name="basic").from_notebook_node(notebook)
+    assert '<span class="nb">arith.constant</span>' in page

@@ -121,7 +121,7 @@ class Console:
     browse: Callable[[Walk], None] | None = None
     """Set by the terminal: lets the user move through a trace, full screen."""
 
-    def run(self, line: str, place: tuple[str, int], scope: Scope, evaluate: Callable[[str], Any]) -> None:
+    def run(self, line: str, place: tuple[str, int], scope: Scope, evaluate: Callable[[str], object]) -> None:
         first = line.partition("\n")[0].rstrip()
         span = Span(*place, len(first) - len(first.lstrip()) + 1, len(first.lstrip()), first)
         line = line.strip()

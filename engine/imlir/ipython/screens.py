@@ -8,8 +8,8 @@ import pydoc
 import shutil
 import sys
 import uuid
-from typing import Any
 
+from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import publish_display_data
 
 from imlir.views.view import FAINT, View, has_colour
@@ -41,7 +41,7 @@ class Terminal:
 
 
 class Notebook:
-    def __init__(self, shell: Any) -> None:
+    def __init__(self, shell: InteractiveShell) -> None:
         self._shell = shell
         self._status_id: str | None = None
 

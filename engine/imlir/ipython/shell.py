@@ -6,10 +6,9 @@ import functools
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 from IPython.core.completer import Completion
-from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
+from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 
 from imlir import completion
 from imlir.core import files
@@ -33,7 +32,7 @@ def _error_view(error: BaseException) -> View:
 class Host:
     """Ties a session to a shell. They then share one namespace."""
 
-    def __init__(self, shell: Any, session: Session) -> None:
+    def __init__(self, shell: InteractiveShell, session: Session) -> None:
         self.shell = shell
         self.interpreter = interpreter = interpreter_of(session)
         self.assistant = completion.Assistant(interpreter.core)
@@ -43,8 +42,8 @@ class Host:
             interactive=False,
         )
         interpreter.core.namespace = shell.user_ns
-        interpreter.with_escapes = self.with_escapes
-        interpreter.magic = self.find_magic
+        interpreter.with_escapes = self._with_escapes
+        interpreter.magic = self._magic
         Core.active.append(interpreter.core)
 
     def close(self) -> None:
@@ -143,18 +142,18 @@ class Host:
     def _after_cell(self, result: ExecutionResult | None) -> None:
         self.interpreter.end(result and (result.error_before_exec or result.error_in_exec))
 
-    def with_escapes(self, python: str) -> str:
+    def _with_escapes(self, python: str) -> str:
         manager = self.shell.input_transformer_manager
         lines = (python + "\n").splitlines(keepends=True)
         for transform in manager.line_transforms:
             lines = transform(lines)
         return "".join(manager.do_token_transforms(lines))
 
-    def find_magic(self, name: str) -> Callable[[], object] | None:
+    def _magic(self, name: str) -> Callable[[], object] | None:
         return functools.partial(self.shell.run_line_magic, name, "") if self.shell.find_line_magic(name) else None
 
 
-def add_cell_magic(shell: Any) -> None:
+def add_cell_magic(shell: InteractiveShell) -> None:
     """`%load_ext imlir`: `%%mlir` cells in a shell whose other cells stay plain Python."""
     if RUNTIME not in shell.user_ns:
         host = Host(shell, Session())

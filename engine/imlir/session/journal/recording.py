@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Container, Mapping, MutableMapping
 from dataclasses import asdict
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from imlir.core.core import Core
 from imlir.session.interpreter import Interpreter
@@ -17,6 +17,7 @@ from imlir.store import linking
 from imlir.store.definitions import Op, Slot
 from imlir.store.store import Store
 
+T = TypeVar("T")
 Entry = dict[str, Any]
 LARGEST_ARRAY = 16 << 20
 _LONGEST_STRING = 1 << 16
@@ -28,12 +29,12 @@ class Recorder:
         """`hidden` are the Python names that are not the user's."""
         self._interpreter = interpreter
         self._hidden = hidden
-        self._tables: dict[str, Mapping[str, Any]] = {}
+        self._tables: dict[str, Mapping[str, object]] = {}
         self._ops: list[Op] = []
         self._outdated: set[int] = set()
         self._cells = 0
 
-    def continue_from(self, variables: Mapping[str, Any], cell_count: int) -> None:
+    def continue_from(self, variables: Mapping[str, object], cell_count: int) -> None:
         """For a journal that has been given these already."""
         self._tables["variables"], self._cells = variables, cell_count
 
@@ -65,7 +66,7 @@ class Recorder:
         }
         return entry | {"cells": cells}
 
-    def _changed(self, key: str, now: Mapping[str, Any], spell: Callable[[Any], Any] = lambda item: item) -> Entry:
+    def _changed(self, key: str, now: Mapping[str, T], spell: Callable[[T], object] = lambda item: item) -> Entry:
         """`None` stands for a name that is gone."""
         before, self._tables[key] = self._tables.get(key, {}), dict(now)
         changed = {name: spell(item) for name, item in now.items() if before.get(name) != item}

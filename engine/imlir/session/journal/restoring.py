@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from imlir.core.core import Core
 from imlir.language.cells.scan import scan
@@ -36,7 +35,7 @@ _DEFINITION = re.compile(
 class Past:
     """A journal's entries, added up."""
 
-    tables: dict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
+    tables: dict[str, Entry] = field(default_factory=lambda: defaultdict(dict))
     ops: list[Entry] = field(default_factory=list)
     cells: list[str] = field(default_factory=list)
     steps: list[Entry] = field(default_factory=list)

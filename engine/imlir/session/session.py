@@ -30,7 +30,7 @@ from imlir.trace.snapshots import Snapshot, time
 from imlir.trace.stages import Stage, Trace, snapshot_of, stage_of
 
 _Named = Mapping[str, object] | None
-F = TypeVar("F", bound=Callable[..., object])
+F = TypeVar("F", bound=Callable[..., Any])
 Target = str | Value | None
 """`"@function"`, `"%value"` or a `Value` with all that it depends on, or `None` for everything."""
 

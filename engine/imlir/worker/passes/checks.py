@@ -15,7 +15,6 @@ from imlir.shared import queries
 from imlir.shared.bindings import ir, linalg
 from imlir.shared.errors import Error, Note, Span
 from imlir.shared.ir_types import Module, Native, Operation, Value
-from imlir.shared.queries import as_affine, constant_value, dim_position, element_type, has_layout, is_within, mixed
 from imlir.shared.syntax.types import DYNAMIC
 from imlir.worker.ir import editing
 from imlir.worker.ir.builder import Builder, Index, Operand
@@ -86,7 +85,9 @@ class Instrumenter:
         editing.append_text(module, f"func.func private @{CHECK}(i1, i64, index, index)")
         on_device = ("gpu.launch", "gpu.module", "scf.forall", "scf.parallel", "affine.parallel")
         self._add(
-            module, {_STRUCTURED: _linalg_shapes, r"memref\.copy": _same_sizes}, lambda op: is_within(op, on_device)
+            module,
+            {_STRUCTURED: _linalg_shapes, r"memref\.copy": _same_sizes},
+            lambda op: queries.is_within(op, on_device),
         )
 
     def guard_accesses(self, module: Module) -> None:
@@ -172,7 +173,7 @@ def _vector_access(site: _Site) -> None:
     verb, last = "read" if op.results else "write", len(indices) - 1
     for axis in range(len(indices) - len(lanes), len(indices)):
         end, size = ends[axis], sizes[axis]
-        if axis == last and not has_layout(buffer.type):
+        if axis == last and not queries.has_layout(buffer.type):
             end = size = site.index(1)
             for outer, extent in zip(ends, sizes, strict=True):
                 end, size = (end - 1) * extent + outer, size * extent
@@ -185,7 +186,8 @@ def _subview(site: _Site) -> None:
     source, *dynamic = op.operands
     remaining = iter(dynamic)
     offsets, sizes, steps = (
-        map(site.folded, mixed(op.attributes[f"static_{name}"], remaining)) for name in ("offsets", "sizes", "strides")
+        map(site.folded, queries.mixed(op.attributes[f"static_{name}"], remaining))
+        for name in ("offsets", "sizes", "strides")
     )
     for axis, (offset, size, step) in enumerate(zip(offsets, sizes, steps, strict=True)):
         limit = site.dim(source, axis)
@@ -234,13 +236,13 @@ def _linalg_shapes(site: _Site) -> None:
     ]
     ranges: dict[int, tuple[int, Index]] = {}
     for at, axis, expression, size in accesses:
-        if (loop := dim_position(expression)) is not None:
+        if (loop := queries.dim_position(expression)) is not None:
             first, extent = ranges.setdefault(loop, (at, size))
             if extent is not size:
                 message = f"sizes disagree: dimension {axis} of operand #{at} is {{0}}, but operand #{first} has {{1}}"
                 site.compare("eq", size, extent, message)
     for at, axis, expression, size in accesses:
-        if dim_position(expression) is None and _never_falls(expression):
+        if queries.dim_position(expression) is None and _never_falls(expression):
             reach = site.affine_apply(expression, [ranges[loop][1] - 1 for loop in range(len(ranges))]) + 1
             message = (
                 f"out of bounds: the loops need {{0}} elements in dimension {axis} of operand #{at}, which has {{1}}"
@@ -250,17 +252,21 @@ def _linalg_shapes(site: _Site) -> None:
 
 def _never_falls(expression: Native) -> bool:
     """It has no negative number and no `mod`."""
-    if (binary := as_affine(ir.AffineBinaryExpr, expression)) is not None:
-        return as_affine(ir.AffineModExpr, binary) is None and _never_falls(binary.lhs) and _never_falls(binary.rhs)
-    return (constant := as_affine(ir.AffineConstantExpr, expression)) is None or constant.value >= 0
+    if (binary := queries.as_affine(ir.AffineBinaryExpr, expression)) is not None:
+        return (
+            queries.as_affine(ir.AffineModExpr, binary) is None
+            and _never_falls(binary.lhs)
+            and _never_falls(binary.rhs)
+        )
+    return (constant := queries.as_affine(ir.AffineConstantExpr, expression)) is None or constant.value >= 0
 
 
 def _division(site: _Site) -> None:
     dividend, divisor = site.subject.operands
-    if constant_value(divisor) not in (None, 0, -1):
+    if queries.constant_value(divisor) not in (None, 0, -1):
         return
     site.require(_everywhere(site, site.holds(divisor, "ne", 0)), "integer division by zero")
-    element = element_type(divisor.type)
+    element = queries.element_type(divisor.type)
     if re.search(r"si?$|\.s", site.subject.name) and isinstance(element, ir.IntegerType) and element.width > 1:
         is_safe = [site.holds(dividend, "ne", -(1 << element.width - 1)), site.holds(divisor, "ne", -1)]
         either = site.value("arith.ori", is_safe, is_safe[0].type)

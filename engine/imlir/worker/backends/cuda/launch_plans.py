@@ -14,7 +14,6 @@ from imlir.shared import abi, queries
 from imlir.shared.bindings import ir
 from imlir.shared.errors import Error, Span
 from imlir.shared.ir_types import Block, Module, Operation, Type, Value
-from imlir.shared.queries import blocks_of, callee_of, generic_text, is_strided, mixed, operand_groups, ops_of, static
 from imlir.shared.syntax import types
 from imlir.shared.typespec import dtype_of
 from imlir.worker.ir import context, editing
@@ -48,13 +47,13 @@ class Reader:
         self._counter = itertools.count()
 
     def blocks(self, function: Operation) -> list[dict[str, object]]:
-        self._blocks = blocks_of(function)
+        self._blocks = queries.blocks_of(function)
         return [self._block(block) for block in self._blocks]
 
     def _block(self, block: Block) -> dict[str, object]:
         self._steps: list[dict[str, object]] = []
         arguments = self._numbered(block.arguments)
-        for self._op in ops_of(block):
+        for self._op in queries.ops_of(block):
             name = self._op.name
             try:
                 _READERS.get(name, Reader._integer if serial.INTEGER_OPS.fullmatch(name) else Reader._refuse)(self)
@@ -107,10 +106,10 @@ class Reader:
 
     def _allocate(self) -> None:
         type_ = self._op.result.type
-        if not is_strided(type_):
+        if not queries.is_strided(type_):
             return self._refuse()
-        shape, (strides, offset) = mixed(type_.shape, self._op.operands), type_.get_strides_and_offset()
-        layout = {"strides": static(strides), "offset": static([offset])[0] or 0}
+        shape, (strides, offset) = queries.mixed(type_.shape, self._op.operands), type_.get_strides_and_offset()
+        layout = {"strides": queries.static(strides), "offset": queries.static([offset])[0] or 0}
         return self._add("allocate", shape, width=width_of(type_.element_type), **layout)
 
     def _global(self) -> None:
@@ -124,15 +123,15 @@ class Reader:
     def _view(self) -> None:
         source, *dynamic = self._op.operands
         numbers = [n for name in ("offsets", "sizes", "strides") for n in self._op.attributes[f"static_{name}"]]
-        self._add("view", [source, *mixed(numbers, dynamic)])
+        self._add("view", [source, *queries.mixed(numbers, dynamic)])
 
     def _retype(self) -> None:
         source, shift, *sizes = self._op.operands
         type_ = self._op.result.type
-        self._add("retype", [source, shift, *mixed(type_.shape, sizes)], width=width_of(type_.element_type))
+        self._add("retype", [source, shift, *queries.mixed(type_.shape, sizes)], width=width_of(type_.element_type))
 
     def _launch(self) -> None:
-        groups = operand_groups(self._op)
+        groups = queries.operand_groups(self._op)
         if groups[7]:
             raise Error("clusters of blocks cannot be launched")
         if vector := next((value for value in groups[11] if isinstance(value.type, ir.VectorType)), None):
@@ -147,17 +146,17 @@ class Reader:
         self._add("check", message=f"assertion failed: {message}")
 
     def _call(self) -> None:
-        if callee_of(self._op) == checks.CHECK:
+        if queries.callee_of(self._op) == checks.CHECK:
             holds, number, *shown = self._op.operands
             self._add("check", [holds, *shown], message=self._checks[number.owner.attributes["value"].value].message)
         elif serial.needs_host(self._op):
             self._on_host()
         else:
-            raise Error(f"`@{callee_of(self._op)}` returns a buffer and cannot be inlined, as a GPU needs")
+            raise Error(f"`@{queries.callee_of(self._op)}` returns a buffer and cannot be inlined, as a GPU needs")
 
     def _on_host(self) -> None:
         """The op alone, as a function for the CPU."""
-        op, callee = self._op, callee_of(self._op)
+        op, callee = self._op, queries.callee_of(self._op)
         type_ = types.function_type((str(value.type) for value in op.operands), map(str, op.results.types))
         module = context.parse(f'func.func private @"{HOST_ENTRY}"{type_}')
         block = module.body.operations[0].regions[0].blocks.append(*(value.type for value in op.operands))
@@ -166,21 +165,21 @@ class Reader:
             at.op("func.return", at.like(op, block.arguments, op.results.types).results)
         if callee:
             editing.top_level(self._module, "func.func")[callee].clone(ir.InsertionPoint(module.body))
-        source = generic_text(module, enable_debug_info=True)
+        source = queries.generic_text(module, enable_debug_info=True)
         self._add("host", what=f"`@{callee}`" if callee else f"`{op.name}`", source=source, type=type_)
 
     def _jump(self) -> None:
         """The last target has no condition."""
         op = self._op
         if op.name == "cf.switch":
-            flag, otherwise, passed = operand_groups(op)
+            flag, otherwise, passed = queries.operand_groups(op)
             cases = [int(n) for n in op.attributes["case_values"]] if "case_values" in op.attributes else []
             rest = iter(passed)
             groups = [*([next(rest) for _ in range(n)] for n in op.attributes["case_operand_segments"]), otherwise]
             default, *successors = op.successors
             successors.append(default)
         else:
-            flag, *groups = operand_groups(op) if op.name == "cf.cond_br" else ([], list(op.operands))
+            flag, *groups = queries.operand_groups(op) if op.name == "cf.cond_br" else ([], list(op.operands))
             cases, successors = [1] * len(flag), list(op.successors)
         targets = [
             {"block": self._blocks.index(block), "with": self._numbered(values)}

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from imlir.shared import queries
 from imlir.shared.bindings import ir
 from imlir.shared.ir_types import Module, Operation, Type, Value
-from imlir.shared.queries import as_type, bit_width, constant_value, element_type, enum_word, is_one_of, operations
 from imlir.worker.ir import editing
 from imlir.worker.ir.builder import Builder, Index, Operand
 from imlir_runner.plans import MOST_THREADS
@@ -18,15 +17,15 @@ Combine = Callable[[Value, Value], Value]
 
 
 def run(module: Module) -> None:
-    for op in [op for op in operations(module) if op.name in _EXPANSIONS]:
+    for op in [op for op in queries.operations(module) if op.name in _EXPANSIONS]:
         editing.replace(op, [_EXPANSIONS[op.name](Builder(op), op)])
-    for op in operations(module):
+    for op in queries.operations(module):
         if op.name == "gpu.rotate":
             editing.replace(op, _rotated(Builder(op), op))
         elif op.name == "gpu.shuffle" and _is_up_in_part_of_a_warp(op):
             editing.replace(op, _shuffled_up(Builder(op), op))
-    for op in operations(module):
-        if op.name == "gpu.shuffle" and not is_one_of(op.results[0].type, "i32", "f32"):
+    for op in queries.operations(module):
+        if op.name == "gpu.shuffle" and not queries.is_one_of(op.results[0].type, "i32", "f32"):
             editing.replace(op, _shuffled_in_words(Builder(op), op))
 
 
@@ -81,8 +80,8 @@ def _block_size(at: Builder) -> Index:
 def _combine(at: Builder, op: Operation) -> Combine:
     if "op" not in op.attributes:
         return lambda *pair: at.inline(queries.body_of(op), pair)[0]
-    word = enum_word(op.attributes["op"])
-    suffix = "f" if isinstance(element_type(op.result.type), ir.FloatType) else "i"
+    word = queries.enum_word(op.attributes["op"])
+    suffix = "f" if isinstance(queries.element_type(op.result.type), ir.FloatType) else "i"
     name = f"arith.{word}{suffix if word in ('add', 'mul', 'and', 'or', 'xor') else ''}"
     return lambda *pair: at.value(name, pair, op.result.type)
 
@@ -127,7 +126,7 @@ def _rotated(at: Builder, op: Operation) -> list[Value]:
 
 
 def _is_up_in_part_of_a_warp(op: Operation) -> bool:
-    return enum_word(op.attributes["mode"]) == "up" and constant_value(op.operands[2]) != WARP
+    return queries.enum_word(op.attributes["mode"]) == "up" and queries.constant_value(op.operands[2]) != WARP
 
 
 def _shuffled_up(at: Builder, op: Operation) -> list[Value]:
@@ -142,11 +141,11 @@ def _shuffled_in_words(at: Builder, op: Operation) -> list[Value]:
     """The hardware moves 32 bits at a time."""
     value, *rest = op.operands
     is_vector, is_index = isinstance(value.type, ir.VectorType), isinstance(value.type, ir.IndexType)
-    bits = bit_width(value.type) * math.prod(value.type.shape if is_vector else ())
+    bits = queries.bit_width(value.type) * math.prod(value.type.shape if is_vector else ())
     whole, words = f"i{bits}", -(-bits // 32)
 
     def cast(name: str, value: Value, type_: Type | str) -> Value:
-        return value if value.type == as_type(type_) else at.value(name, [value], type_)
+        return value if value.type == queries.as_type(type_) else at.value(name, [value], type_)
 
     bitcast = "llvm.bitcast" if is_vector else "arith.index_cast" if is_index else "arith.bitcast"
     wide = cast("arith.extui", cast(bitcast, value, whole), f"i{32 * words}")
@@ -161,7 +160,7 @@ def _shuffled_in_words(at: Builder, op: Operation) -> list[Value]:
 
 
 def _global_id(at: Builder, op: Operation) -> Value:
-    axis = enum_word(op.attributes["dimension"])
+    axis = queries.enum_word(op.attributes["dimension"])
     block, size, thread = (_coordinate(at, name, axis) for name in ("block_id", "block_dim", "thread_id"))
     return (block * size + thread).value
 

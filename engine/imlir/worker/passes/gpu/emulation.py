@@ -15,7 +15,6 @@ from imlir.shared import queries
 from imlir.shared.bindings import ir
 from imlir.shared.errors import Error
 from imlir.shared.ir_types import Attribute, Module, Operation, Type, Value
-from imlir.shared.queries import blocks_of, enum_word, is_one_of, operations, ops_in, span_of, symbol_name
 from imlir.worker.ir import editing
 from imlir.worker.ir.builder import Builder, segments
 from imlir.worker.passes.gpu.collectives import WARP, get_global
@@ -38,7 +37,7 @@ _ADDRESS_SPACE = re.compile(r", #gpu\.address_space<\w+>")
 
 def run(module: Module) -> None:
     _drop_address_spaces(module)
-    ops = operations(module)
+    ops = queries.operations(module)
     waits = any(op.name in ("gpu.barrier", "gpu.shuffle") for op in ops)
     always, for_waiting = Path(__file__).with_name("emulator.mlir").read_text(encoding="utf-8").split("// -----")
     launches = [op for op in ops if op.name == "gpu.launch_func"]
@@ -46,18 +45,18 @@ def run(module: Module) -> None:
         editing.append_text(module, always + for_waiting * waits)
     emulator = _Emulator(module)
     for home in [op for op in ops if op.name == "gpu.module"]:
-        if any(op.attributes["kernel"].value[0] == symbol_name(home) for op in launches):
+        if any(op.attributes["kernel"].value[0] == queries.symbol_name(home) for op in launches):
             emulator.dissolve(home)
     for launch in launches:
         emulator.launch(launch)
-    for home in [op for op in ops_in(module) if op.name == "gpu.module"]:
+    for home in [op for op in queries.ops_in(module) if op.name == "gpu.module"]:
         home.erase()
-    for op in operations(module):
+    for op in queries.operations(module):
         if op.name in _REWRITES and launches:
             editing.replace(op, _REWRITES[op.name](emulator, Builder(op), op))
         elif op.name.startswith(("gpu.", "nvvm.", "nvgpu.")):
             reason = "is not emulated on the CPU" if launches else "has no meaning outside a kernel"
-            raise Error(f"`{op.name}` {reason}", span_of(op.location))
+            raise Error(f"`{op.name}` {reason}", queries.span_of(op.location))
 
 
 def _drop_address_spaces(module: Module) -> None:
@@ -66,8 +65,8 @@ def _drop_address_spaces(module: Module) -> None:
     def plain(text: Type | Attribute) -> Type:
         return ir.Type.parse(_ADDRESS_SPACE.sub("", str(text)))
 
-    for op in operations(module):
-        for value in [*op.results, *(argument for block in blocks_of(op) for argument in block.arguments)]:
+    for op in queries.operations(module):
+        for value in [*op.results, *(argument for block in queries.blocks_of(op) for argument in block.arguments)]:
             if _ADDRESS_SPACE.search(str(value.type)):
                 value.set_type(plain(value.type))
         for name in ("function_type", "type"):
@@ -84,29 +83,29 @@ class _Emulator:
 
     def dissolve(self, home: Operation) -> None:
         """Move out what a `gpu.module` holds. `@m::@k` becomes `@m.k`."""
-        prefix = symbol_name(home)
-        if any(op.name in ("gpu.barrier", "gpu.shuffle") for op in operations(home)):
+        prefix = queries.symbol_name(home)
+        if any(op.name in ("gpu.barrier", "gpu.shuffle") for op in queries.operations(home)):
             self._waiting.add(str(prefix))
-        members = ops_in(home)
+        members = queries.ops_in(home)
         for op in members:
-            if op.name not in ("func.func", "llvm.func") or blocks_of(op):
-                editing.rename(home, op, f"{prefix}.{symbol_name(op)}")
+            if op.name not in ("func.func", "llvm.func") or queries.blocks_of(op):
+                editing.rename(home, op, f"{prefix}.{queries.symbol_name(op)}")
         for op in members:
             if op.name == "gpu.func":
                 self._function(op)
-            elif symbol_name(op) not in ir.SymbolTable(self._module):
+            elif queries.symbol_name(op) not in ir.SymbolTable(self._module):
                 op.attributes[ON_DEVICE] = ir.UnitAttr.get()
                 op.move_before(home)
 
     def _function(self, op: Operation) -> None:
-        name, type_ = str(symbol_name(op)), op.attributes["function_type"].value
+        name, type_ = str(queries.symbol_name(op)), op.attributes["function_type"].value
         is_kernel = "kernel" in op.attributes
         attributes = {"sym_name": ir.StringAttr.get(name), "sym_visibility": '"private"', ON_DEVICE: "unit"}
         function = Builder(op.parent).op(
             "func.func", [], [], 1, function_type="() -> ()" if is_kernel else str(type_), **attributes
         )
         function.location = op.location
-        for block in blocks_of(op):
+        for block in queries.blocks_of(op):
             block.append_to(function.regions[0])
         entry, count = queries.body_of(function), len(type_.inputs)
         shared = op.attributes["workgroup_attributions"].value if "workgroup_attributions" in op.attributes else 0
@@ -124,7 +123,7 @@ class _Emulator:
     def launch(self, op: Operation) -> None:
         at, groups = Builder(op), queries.operand_groups(op)
         if groups[7]:
-            raise Error("clusters of blocks are not emulated on the CPU", span_of(op.location))
+            raise Error("clusters of blocks are not emulated on the CPU", queries.span_of(op.location))
         home, kernel = op.attributes["kernel"].value[0], op.attributes["kernel"].value[-1]
         name = kernel if kernel.startswith(f"{home}.") else f"{home}.{kernel}"
         sizes = [
@@ -149,11 +148,11 @@ class _Emulator:
         op.erase()
 
     def coordinate(self, at: Builder, op: Operation) -> list[Value]:
-        number = 3 * _COORDINATES.index(op.name) + _AXES.index(enum_word(op.attributes["dimension"]))
+        number = 3 * _COORDINATES.index(op.name) + _AXES.index(queries.enum_word(op.attributes["dimension"]))
         return [at.call(f"{PREFIX}read", [number], ["index"]).result]
 
     def barrier(self, at: Builder, op: Operation) -> list[Value]:
-        is_for_warp = "scope" in op.attributes and enum_word(op.attributes["scope"]) == "subgroup"
+        is_for_warp = "scope" in op.attributes and queries.enum_word(op.attributes["scope"]) == "subgroup"
         at.call(f"{PREFIX}wait", [at.constant(WARP if is_for_warp else next(self._barriers), "i32")])
         return []
 
@@ -164,7 +163,7 @@ class _Emulator:
         _require(at, at.holds(at.index(lanes) - 1, "ult", WARP), f"a shuffle's width must be from 1 to {WARP}")
         running = at.value("memref.get_global", [], "memref<index>", name=f"@{PREFIX}running")
         lane = at.index(at.load(running)) % WARP
-        combine = {"xor": "xori", "up": "subi", "down": "addi"}.get(enum_word(op.attributes["mode"]))
+        combine = {"xor": "xori", "up": "subi", "down": "addi"}.get(queries.enum_word(op.attributes["mode"]))
         source = lane.arith(combine, distance) if combine else at.index(distance) % WARP
         is_valid = at.holds(source, "ult", lanes)
         word = at.value("arith.bitcast", [value], "i32")
@@ -200,9 +199,9 @@ def _require(at: Builder, holds: Value, message: str) -> None:
 
 def _promoted(at: Builder, value: Value) -> Value:
     """As C passes it to a function with `...`."""
-    if is_one_of(value.type, "f16", "bf16", "f32"):
+    if queries.is_one_of(value.type, "f16", "bf16", "f32"):
         return at.value("arith.extf", [value], "f64")
-    if is_one_of(value.type, "i1", "i8", "i16"):
+    if queries.is_one_of(value.type, "i1", "i8", "i16"):
         return at.value("arith.extui" if value.type.width == 1 else "arith.extsi", [value], "i32")
     return at.value("arith.index_cast", [value], "i64") if isinstance(value.type, ir.IndexType) else value
 

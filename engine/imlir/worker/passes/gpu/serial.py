@@ -16,7 +16,6 @@ from imlir.shared import queries
 from imlir.shared.bindings import ir
 from imlir.shared.errors import Error
 from imlir.shared.ir_types import Module, Operation, Value
-from imlir.shared.queries import ancestors, as_type, callee_of, is_memref, is_one_of, operations, ops_in, ops_of, users
 from imlir.worker.ir import editing
 from imlir.worker.ir.builder import Builder, Index, Operand, segments
 from imlir.worker.passes.gpu import callees
@@ -48,13 +47,13 @@ def launch(at: Builder, blocks: Operand, threads: int) -> Iterator[tuple[Operati
 def _is_integer_step(op: Operation) -> bool:
     """Flags take part only in logic: their sign is not the plan's."""
     types = {value.type for value in (*op.operands, *(op.results if op.name != "arith.cmpi" else ()))}
-    is_logic = op.name in ("arith.andi", "arith.ori", "arith.xori") and types == {as_type("i1")}
-    is_wide = all(is_one_of(type_, "index", "i64", "i32") for type_ in types)
+    is_logic = op.name in ("arith.andi", "arith.ori", "arith.xori") and types == {queries.as_type("i1")}
+    is_wide = all(queries.is_one_of(type_, "index", "i64", "i32") for type_ in types)
     return INTEGER_OPS.fullmatch(op.name) is not None and (is_logic or is_wide)
 
 
 def needs_host(op: Operation) -> bool:
-    if callee := callee_of(op):
+    if callee := queries.callee_of(op):
         return not len(ir.SymbolTable(editing.enclosing_module(op))[callee].regions[0].blocks)
     return _HOST_ONLY.fullmatch(op.name) is not None
 
@@ -63,17 +62,17 @@ def is_small_buffer(op: Operation) -> bool:
     """An allocation that one thread's own memory can stand for."""
     if op.name not in ("memref.alloc", "memref.alloca") or not op.result.type.has_static_shape:
         return False
-    is_passed_on = any(user.name in ("scf.yield", "scf.condition") for user in users(op.result))
+    is_passed_on = any(user.name in ("scf.yield", "scf.condition") for user in queries.users(op.result))
     return math.prod(op.result.type.shape) <= _MOST_IN_A_THREAD and not is_passed_on
 
 
 def keep_buffers_in_threads(kernel: Operation) -> None:
     """A kernel's `malloc` is slow and its heap is small, and an `alloca` in a loop would grow the stack."""
-    for op in [op for op in operations(kernel) if is_small_buffer(op)]:
-        for user in users(op.result):
+    for op in [op for op in queries.operations(kernel) if is_small_buffer(op)]:
+        for user in queries.users(op.result):
             if user.name == "memref.dealloc":
                 user.erase()
-        editing.replace(op, [Builder(ops_in(kernel)[0]).allocate("memref.alloca", op.result.type)])
+        editing.replace(op, [Builder(queries.ops_in(kernel)[0]).allocate("memref.alloca", op.result.type)])
 
 
 def cell_for(at: Builder, value: Value) -> Value:
@@ -84,22 +83,22 @@ def cell_for(at: Builder, value: Value) -> Value:
 
 
 def _stays_on_host(op: Operation) -> bool:
-    if any(map(is_memref, op.results.types)) or op.name in ("memref.dealloc", "cf.assert"):
+    if any(map(queries.is_memref, op.results.types)) or op.name in ("memref.dealloc", "cf.assert"):
         return True
-    return any(needs_host(inner) or inner.name == "memref.dealloc" for inner in operations(op))
+    return any(needs_host(inner) or inner.name == "memref.dealloc" for inner in queries.operations(op))
 
 
 def _can_be_planned(op: Operation) -> bool:
     if op.name == "arith.constant":
         is_signless = isinstance(op.result.type, ir.IntegerType) and op.result.type.is_signless
-        return is_signless or is_one_of(op.result.type, "index", "f16", "bf16", "f32", "f64")
+        return is_signless or queries.is_one_of(op.result.type, "index", "f16", "bf16", "f32", "f64")
     is_vector_choice = op.name == "arith.select" and isinstance(op.operands[0].type, ir.VectorType)
     return not is_vector_choice if _ANY_TYPE.fullmatch(op.name) else _is_integer_step(op)
 
 
 def _wrap_within(parent: Operation) -> None:
     for block in reversed(queries.blocks_of(parent)):
-        groups = [(stays, list(ops)) for stays, ops in itertools.groupby(ops_of(block)[:-1], _stays_on_host)]
+        groups = [(stays, list(ops)) for stays, ops in itertools.groupby(queries.ops_of(block)[:-1], _stays_on_host)]
         # From the end, so that the users of a value are in their kernels before they are given loads of it.
         for stays, ops in reversed(groups):
             if not stays:
@@ -122,12 +121,12 @@ def _wrap(stretch: list[Operation]) -> None:
         constant.move_before(stretch[0])
     with launch(Builder(stretch[0]), 1, 1) as (kernel, _, _):
         pass
-    end = ops_in(kernel)[-1]
+    end = queries.ops_in(kernel)[-1]
     for op in stretch:
         op.move_before(end)
     for result in [result for op in stretch for result in op.results]:
         uses = [(use.owner.operation, use.operand_number) for use in result.uses]
-        if outside := [(user, at) for user, at in uses if kernel not in ancestors(user)]:
+        if outside := [(user, at) for user, at in uses if kernel not in queries.ancestors(user)]:
             cell = cell_for(Builder(kernel), result)
             Builder(end).store(result, cell)
             # Each user loads it for itself, so that one in a kernel does not make the host wait.

@@ -8,8 +8,8 @@ from imlir.worker.ir import editing
 from imlir.worker.ir.builder import Builder
 from imlir.worker.passes.tuned import RESULT, SCRATCH, overlap
 from imlir.worker.passes.tuned.inlining import callees
+from imlir.worker.passes.tuned.outlining import kernels_of, name_of, outlined
 from imlir.worker.passes.tuned.structure import structured_in
-from imlir.worker.passes.tuned.transforms import kernels_of, name_of, outlined
 
 
 def run(module: Module) -> None:

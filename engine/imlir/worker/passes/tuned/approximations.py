@@ -17,7 +17,7 @@ from imlir.shared.ir_types import Module, Operation, Value
 from imlir.shared.queries import bit_width, element_type, is_one_of, operations, with_element
 from imlir.worker.ir.builder import Builder
 from imlir.worker.ir.editing import replace
-from imlir.worker.passes.tuned.transforms import kernels_of
+from imlir.worker.passes.tuned.outlining import kernels_of
 
 _Number = Value | float
 _CONTRACT = "#arith.fastmath<contract>"

@@ -10,12 +10,11 @@ from collections.abc import Iterator, Sequence
 
 from imlir.shared import queries
 from imlir.shared.ir_types import Block, Module, Operation, Value
-from imlir.shared.queries import constant_value, is_memref, mixed, operations, ops_in, producer, types_within, users
 from imlir.worker.ir.builder import Builder
 from imlir.worker.ir.editing import replace
 from imlir.worker.passes.tuned import products, transforms
+from imlir.worker.passes.tuned.outlining import outlined
 from imlir.worker.passes.tuned.structure import is_check, is_parameter, structured, structured_in
-from imlir.worker.passes.tuned.transforms import outlined
 
 _RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 _FUSION = (
@@ -28,7 +27,7 @@ _FUSION = (
 
 
 def run(module: Module) -> None:
-    for op in operations(module):
+    for op in queries.operations(module):
         if op.name == "tensor.dim":
             _resolve(op)
         elif op.name == "tensor.extract" and len(op.operands) == 1:
@@ -37,7 +36,7 @@ def run(module: Module) -> None:
     for stretch in [stretch for block in blocks for stretch in _stretches(block)]:
         if len(stretch) > 1:
             _fuse(stretch)
-    for op in operations(module):
+    for op in queries.operations(module):
         if op.name == "tensor.dim":
             _resolve(op)
 
@@ -45,23 +44,23 @@ def run(module: Module) -> None:
 def _resolve(query: Operation) -> None:
     """To ask a tensor for its size would keep it from being fused away, or have it allocated for nothing."""
     tensor = query.operands[0] = _destination(query.operands[0])
-    if source := producer(tensor, "tensor.empty"):
-        sizes = dict(enumerate(mixed(tensor.type.shape, source.operands)))
-        if (axis := constant_value(query.operands[1])) in sizes:
+    if source := queries.producer(tensor, "tensor.empty"):
+        sizes = dict(enumerate(queries.mixed(tensor.type.shape, source.operands)))
+        if (axis := queries.constant_value(query.operands[1])) in sizes:
             replace(query, [Builder(query).index(sizes[axis]).value])
 
 
 def _unwrap(extraction: Operation) -> None:
     """StableHLO's reductions come with each scalar wrapped in a tensor, which would be an allocation."""
-    if wrapping := producer(extraction.operands[0], "tensor.from_elements"):
+    if wrapping := queries.producer(extraction.operands[0], "tensor.from_elements"):
         replace(extraction, [wrapping.operands[0]])
-        if not users(wrapping.result):
+        if not queries.users(wrapping.result):
             wrapping.erase()
 
 
 def _destination(value: Value) -> Value:
     """The tensor at the start of the chain of `outs` that leads to it."""
-    while (op := producer(value)) and op.name.startswith("linalg.") and op.regions:
+    while (op := queries.producer(value)) and op.name.startswith("linalg.") and op.regions:
         value = op.operands[len(op.operands) - len(op.results) + value.result_number]
     return value
 
@@ -74,7 +73,7 @@ def _stretches(block: Block) -> Iterator[list[Operation]]:
         if _is_fusable(op):
             stretch.append(op)
             made.update(op.results)
-        elif any(_may_change_tensors(inner) or not made.isdisjoint(inner.operands) for inner in operations(op)):
+        elif any(_may_change_tensors(inner) or not made.isdisjoint(inner.operands) for inner in queries.operations(op)):
             yield stretch
             stretch, made = [], set()
 
@@ -95,7 +94,7 @@ def _is_fusable(op: Operation) -> bool:
 def _may_change_tensors(op: Operation) -> bool:
     """A tensor that is tied to a buffer must be read where it was."""
     is_opaque = op.name.startswith("bufferization.") or ("call" in op.name and not is_check(op))
-    return is_opaque or any(map(is_memref, types_within(value.type for value in op.operands)))
+    return is_opaque or any(map(queries.is_memref, queries.types_within(value.type for value in op.operands)))
 
 
 def _fuse(stretch: Sequence[Operation]) -> None:
@@ -108,7 +107,7 @@ def _fuse(stretch: Sequence[Operation]) -> None:
     # Upstream fuses only a value with one use, so to return a value keeps it as it is.
     function, arguments = outlined(stretch, "imlir.stretch", [*wanted, *_broadcast_results(stretch, made)])
     transforms.run_passes(function, *_FUSION)
-    *body, end = ops_in(function)
+    *body, end = queries.ops_in(function)
     mapping = dict(zip(queries.body_of(function).arguments, arguments, strict=True))
     Builder(stretch[-1]).clone(body, mapping)
     fused = [mapping[op.results[0]].owner.operation for op in body]
@@ -127,13 +126,13 @@ def _results(ops: Sequence[Operation]) -> set[Value]:
 
 
 def _is_used_only_for(value: Value, results: set[Value]) -> bool:
-    return all(not results.isdisjoint(user.results) for user in users(value))
+    return all(not results.isdisjoint(user.results) for user in queries.users(value))
 
 
 def _without_unused(ops: Sequence[Operation]) -> list[Operation]:
     kept = []
     for op in reversed(ops):
-        if any(map(users, op.results)):
+        if any(map(queries.users, op.results)):
             kept.append(op)
         else:
             op.erase()
@@ -154,13 +153,13 @@ def _broadcast_results(stretch: Sequence[Operation], made: set[Value]) -> list[V
 
 
 def _only_moves(op: Operation) -> bool:
-    return op.name in _RESHAPES or (len(op.operands) == 2 and len(ops_in(op)) == 1)
+    return op.name in _RESHAPES or (len(op.operands) == 2 and len(queries.ops_in(op)) == 1)
 
 
 def _keep_destination(old: Value, new: Value) -> None:
     """Upstream gives each result a new tensor. In a loop that updated one in place, that would allocate each time."""
     destination = _destination(old)
-    source = producer(destination)
+    source = queries.producer(destination)
     is_new = source is not None and source.name.startswith(("tensor.empty", "arith.constant", *_RESHAPES))
     is_given = not is_new and not is_parameter(destination)
     if is_given and destination.type == new.type:
@@ -177,7 +176,7 @@ def _reuse_inputs(fused: Sequence[Operation]) -> None:
         output = found.outputs[0]
         for access in found.inputs:
             is_alike = access.value.type == output.value.type and access.subscripts == output.subscripts
-            is_intermediate = access.value in earlier and producer(access.value, "linalg.generic")
+            is_intermediate = access.value in earlier and queries.producer(access.value, "linalg.generic")
             if is_alike and is_intermediate and _is_used_only_for(access.value, earlier):
                 _write_into(op, access.value)
 
@@ -187,5 +186,5 @@ def _write_into(op: Operation, destination: Value) -> None:
     found = structured(op)
     if found is None or len(op.results) != 1:
         return
-    if (source := producer(found.outputs[0].value, "tensor.empty")) and found.overwrites(source.result):
+    if (source := queries.producer(found.outputs[0].value, "tensor.empty")) and found.overwrites(source.result):
         op.operands[len(op.operands) - 1] = destination

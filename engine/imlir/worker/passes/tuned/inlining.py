@@ -7,7 +7,7 @@ from imlir.shared.ir_types import Module, Operation
 from imlir.shared.queries import is_memref, is_tensor, operations, types_within
 from imlir.worker.ir import editing
 from imlir.worker.passes.tuned import transforms
-from imlir.worker.passes.tuned.transforms import name_of
+from imlir.worker.passes.tuned.outlining import name_of
 
 
 def run(module: Module) -> None:

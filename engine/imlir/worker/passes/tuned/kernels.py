@@ -11,8 +11,8 @@ from imlir.shared.queries import generic_text, ops_of
 from imlir.worker.ir import editing
 from imlir.worker.ir.builder import Builder
 from imlir.worker.passes.tuned import KERNEL, costs, overlap, products, tiling, transforms
+from imlir.worker.passes.tuned.outlining import name_of, outlined
 from imlir.worker.passes.tuned.structure import Structured, is_check, structured_in, touches_no_element
-from imlir.worker.passes.tuned.transforms import name_of, outlined
 
 # Beside the heaviest op, one with less than this share of its work is not worth compiling twice as long for.
 _LEAST_SHARE = 1 / 8192

@@ -19,9 +19,9 @@ from imlir.shared.queries import bit_width, with_element
 from imlir.shared.syntax.types import DYNAMIC
 from imlir.worker.ir.builder import Builder, Index, Operand, segments
 from imlir.worker.passes.tuned import products, target, transforms
+from imlir.worker.passes.tuned.outlining import kernels_of
 from imlir.worker.passes.tuned.products import Factor, Product
 from imlir.worker.passes.tuned.structure import Structured, is_only, structured_in
-from imlir.worker.passes.tuned.transforms import kernels_of
 
 # Half of a small second-level cache. The rest is for the rows that stream past.
 _BLOCK_BITS = 8 * 256 << 10

@@ -14,8 +14,8 @@ from imlir.shared.queries import body_of, enum_word, is_one_of, operations, ops_
 from imlir.worker.ir.builder import Builder, Index
 from imlir.worker.ir.editing import replace
 from imlir.worker.passes.tuned import overlap, transforms
+from imlir.worker.passes.tuned.outlining import kernels_of
 from imlir.worker.passes.tuned.structure import VIEWS, touches_no_element
-from imlir.worker.passes.tuned.transforms import kernels_of
 
 _SELECTIONS = ("maximumf", "minimumf", "maxnumf", "minnumf", "maxsi", "minsi", "maxui", "minui", "andi", "ori")
 _REASSOCIATE = "#arith.fastmath<reassoc>"

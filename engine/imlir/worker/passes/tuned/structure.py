@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from imlir.shared import queries
 from imlir.shared.bindings import ir, linalg
 from imlir.shared.ir_types import Module, Native, Operation, Type, Value
-from imlir.shared.queries import body_of, enum_word, has_layout, is_memref, is_strided, is_tensor, ops_in, static, users
 from imlir.shared.syntax.types import Shape, row_major
 from imlir.worker.ir.builder import Builder, Index
 
@@ -64,7 +63,7 @@ class Access:
 
     @property
     def is_read(self) -> bool:
-        return self.argument is not None and bool(users(self.argument))
+        return self.argument is not None and bool(queries.users(self.argument))
 
     @property
     def element(self) -> Type:
@@ -72,17 +71,21 @@ class Access:
 
     @property
     def has_layout(self) -> bool:
-        return is_memref(self.value.type) and has_layout(self.value.type)
+        return queries.is_memref(self.value.type) and queries.has_layout(self.value.type)
 
     @property
     def strides(self) -> Shape:
         type_ = self.value.type
-        return static(type_.get_strides_and_offset()[0]) if is_memref(type_) else row_major(static(type_.shape))
+        return (
+            queries.static(type_.get_strides_and_offset()[0])
+            if queries.is_memref(type_)
+            else row_major(queries.static(type_.shape))
+        )
 
     def layout(self, at: Builder) -> Layout:
         type_ = self.value.type
         strides, start = type_.get_strides_and_offset()
-        numbers = static([start, *type_.shape, *strides])
+        numbers = queries.static([start, *type_.shape, *strides])
         types = [f"memref<{self.element}>", *["index"] * len(numbers)]
         base, *found = at.op("memref.extract_strided_metadata", [self.value], types).results
         offset, *rest = (at.index(value if n is None else n) for n, value in zip(numbers, found, strict=True))
@@ -104,11 +107,11 @@ class Structured:
     @property
     def body(self) -> list[Operation]:
         """Without the yield."""
-        return ops_in(self.op)[:-1]
+        return queries.ops_in(self.op)[:-1]
 
     @property
     def yielded(self) -> list[Value]:
-        return list(ops_in(self.op)[-1].operands)
+        return list(queries.ops_in(self.op)[-1].operands)
 
     @property
     def parallel(self) -> list[int]:
@@ -141,9 +144,9 @@ def structured(op: Operation) -> Structured | None:
     """`None` unless the op computes with arithmetic alone, and its subscripts are sums of loop counters."""
     if not op.name.startswith("linalg.") or not op.regions or (maps := linalg.get_indexing_maps(op)) is None:
         return None
-    if not all(_ARITHMETIC.fullmatch(inner.name) for inner in ops_in(op)[:-1]):
+    if not all(_ARITHMETIC.fullmatch(inner.name) for inner in queries.ops_in(op)[:-1]):
         return None
-    arguments = [*body_of(op).arguments, None]
+    arguments = [*queries.body_of(op).arguments, None]
     accesses = []
     for value, mapping, argument in zip(op.operands, maps, arguments, strict=False):
         if not isinstance(value.type, ir.MemRefType | ir.RankedTensorType):
@@ -152,10 +155,12 @@ def structured(op: Operation) -> Structured | None:
         if None in subscripts or not _is_plain(value.type):
             return None
         accesses.append(Access(value, tuple(s for s in subscripts if s is not None), argument))
-    count = len(ops_in(op)[-1].operands)
-    if not count or len({is_memref(access.value.type) for access in accesses}) != 1:
+    count = len(queries.ops_in(op)[-1].operands)
+    if not count or len({queries.is_memref(access.value.type) for access in accesses}) != 1:
         return None
-    sizes = [pair for access in accesses for pair in zip(access.order, static(access.value.type.shape), strict=True)]
+    sizes = [
+        pair for access in accesses for pair in zip(access.order, queries.static(access.value.type.shape), strict=True)
+    ]
     known = {loop: size for loop, size in sizes if size is not None}
     extents = tuple(known.get(loop) for loop in range(maps[0].value.n_dims))
     found = Structured(op, tuple(accesses[:-count]), tuple(accesses[-count:]), extents)
@@ -163,7 +168,9 @@ def structured(op: Operation) -> Structured | None:
 
 
 def _is_plain(type_: Type) -> bool:
-    return type_.encoding is None if is_tensor(type_) else type_.memory_space is None and is_strided(type_)
+    return (
+        type_.encoding is None if queries.is_tensor(type_) else type_.memory_space is None and queries.is_strided(type_)
+    )
 
 
 def _subscript(expression: Native) -> Subscript | None:
@@ -184,7 +191,7 @@ def _subscript(expression: Native) -> Subscript | None:
 def _is_truthful(op: Structured) -> bool:
     """Each point of the parallel loops has its own element in every output. Upstream's transforms count on it."""
     if op.op.name == "linalg.generic":
-        kinds = map(enum_word, op.op.attributes["iterator_types"])
+        kinds = map(queries.enum_word, op.op.attributes["iterator_types"])
         if [loop for loop, kind in enumerate(kinds) if kind == "reduction"] != op.reduced:
             return False
     return all(
@@ -199,14 +206,14 @@ def structured_in(root: Module | Operation) -> list[Structured]:
 
 def is_only(function: Operation, ops: list[Structured]) -> bool:
     """Whether these ops stand in the function's own block, and are all in it that reads or writes an element."""
-    return [op for op in ops_in(function)[:-1] if not touches_no_element(op)] == [op.op for op in ops]
+    return [op for op in queries.ops_in(function)[:-1] if not touches_no_element(op)] == [op.op for op in ops]
 
 
 def is_parameter(value: Value) -> bool:
     if queries.producer(value) is not None:
         return False
     holder = value.owner.owner.operation
-    return holder.name == "func.func" and body_of(holder) == value.owner
+    return holder.name == "func.func" and queries.body_of(holder) == value.owner
 
 
 def is_check(op: Operation) -> bool:

@@ -12,8 +12,8 @@ from imlir.shared.ir_types import Module, Operation
 from imlir.shared.queries import body_of, mixed, ops_in
 from imlir.worker.ir.builder import Builder
 from imlir.worker.passes.tuned import TASK, transforms
+from imlir.worker.passes.tuned.outlining import kernels_of, name_of, new_function
 from imlir.worker.passes.tuned.structure import touches_no_element
-from imlir.worker.passes.tuned.transforms import kernels_of, name_of, new_function
 
 
 def run(module: Module) -> None:

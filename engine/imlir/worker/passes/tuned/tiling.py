@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from imlir.shared.ir_types import Module, Operation
 from imlir.shared.queries import body_of, ops_in
 from imlir.worker.passes.tuned import transforms, vectorizing
+from imlir.worker.passes.tuned.outlining import kernels_of
 from imlir.worker.passes.tuned.structure import ASSUMED_SIZE, Structured, is_only, structured_in
-from imlir.worker.passes.tuned.transforms import kernels_of
 
 _POINTS_PER_TILE = 8192
 # The least length of a tile along the loops that become vectors, by how many such loops there are.

@@ -12,8 +12,8 @@ from imlir.shared.syntax.types import DYNAMIC
 from imlir.worker.ir.builder import Builder, Index, segments
 from imlir.worker.ir.editing import replace
 from imlir.worker.passes.tuned import reductions, target, transforms
+from imlir.worker.passes.tuned.outlining import kernels_of
 from imlir.worker.passes.tuned.structure import Access, Structured, Subscript, structured_in
-from imlir.worker.passes.tuned.transforms import kernels_of
 
 # A vector of `i1`, or of anything narrower than a byte, is packed in memory, and a buffer of them is not.
 _ELEMENTS = ("f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "index")

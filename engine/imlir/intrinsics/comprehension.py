@@ -8,7 +8,6 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from imlir.intrinsics.scalars import FUNCTIONS
 from imlir.shared.errors import Error, Span, counted, did_you_mean
@@ -151,7 +150,7 @@ class _Reader:
     def span(self, start: int, end: int) -> Span:
         return self._start._replace(column=self._start.column + start, width=max(end - start, 1))
 
-    def tree(self, start: int, end: int) -> Any:
+    def tree(self, start: int, end: int) -> ast.expr:
         """Its columns count from the start of the whole text, plus one for the bracket put before it."""
         if not self._text[start:end].strip():
             raise Error("expected an expression here", self.span(start, end), help=_EXAMPLE)
@@ -199,7 +198,7 @@ class _Reader:
             ranges[match[1]] = range(int(match[2]), int(match[3])), place
         return ranges
 
-    def expression(self, node: Any) -> Expression:
+    def expression(self, node: ast.expr) -> Expression:
         place = self._place(node)
         match node:
             case ast.Constant(int() | float() | complex() as number):
@@ -219,17 +218,17 @@ class _Reader:
             case ast.Call(ast.Name(function), arguments, []) if function in FUNCTIONS:
                 if len(arguments) != FUNCTIONS[function]:
                     raise Error(f"`{function}` takes {counted(FUNCTIONS[function], 'argument')}", place)
-            case ast.Call(ast.Name(name), arguments, []):
+            case ast.Call(ast.Name(name) as callee, arguments, []):
                 if any(isinstance(argument, ast.Call) for argument in arguments):
                     fix = did_you_mean(name, FUNCTIONS) or "a subscript cannot be read from a tensor"
-                    raise Error(f"there is no function `{name}`", self._place(node.func), help=fix)
+                    raise Error(f"there is no function `{name}`", self._place(callee), help=fix)
                 return Access(name, tuple(map(self._subscript, arguments)), place)
             case _:
                 fix = "it may hold operands, numbers, arithmetic, one comparison at a time, and `a if c else b`"
                 raise Error("a comprehension cannot compute this", place, help=fix)
         return Application(function, tuple(map(self.expression, arguments)), place)
 
-    def _subscript(self, node: Any) -> Subscript:
+    def _subscript(self, node: ast.expr) -> Subscript:
         if isinstance(node, ast.Constant) and node.value is ...:
             return Subscript(((ANY_RANK, 1),), 0, self._place(node))
         sum_ = self._linear(node)
@@ -238,7 +237,7 @@ class _Reader:
         offset = sum_.pop("", 0)
         return Subscript(tuple(term for term in sum_.items() if term[1]), offset, self._place(node))
 
-    def _linear(self, node: Any) -> dict[str, int]:
+    def _linear(self, node: ast.expr) -> dict[str, int]:
         """The coefficient of each index. The constant has the empty name."""
         match node:
             case ast.Name(name):
@@ -257,8 +256,8 @@ class _Reader:
         fix = "add indices, and multiply them by whole numbers, as in `2 * h + r`"
         raise Error("this subscript is not affine", self._place(node), help=fix)
 
-    def _place(self, node: Any) -> Span:
-        return self.span(max(node.col_offset - 1, 0), min(node.end_col_offset - 1, len(self._text)))
+    def _place(self, node: ast.expr) -> Span:
+        return self.span(max(node.col_offset - 1, 0), min((node.end_col_offset or 0) - 1, len(self._text)))
 
 
 def _depth(tree: ast.AST) -> int:

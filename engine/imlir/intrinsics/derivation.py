@@ -50,9 +50,8 @@ class Derivation:
     @property
     def indexing_maps(self) -> list[str]:
         window = [[Subscript(((index, 1),), 0, NOWHERE) for index in self.window]] if self.window else []
-        return [
-            self.loops.indexing_map(each) for each in (*(pair[1] for pair in self.inputs), *window, self.loops.output)
-        ]
+        inputs = [subscripts for _, subscripts in self.inputs]
+        return list(map(self.loops.indexing_map, [*inputs, *window, self.loops.output]))
 
     @property
     def region(self) -> str:
@@ -84,9 +83,8 @@ class Derivation:
     def _widened(self, term: Term) -> Term:
         """As in linalg's own named ops, `i8` times `i8` into an `i32` destination is computed in `i32`."""
         wanted = self._types[OUT].element if OUT in self._types else term.type
-        is_wider = (
-            kind(term.type) != BOOL and kind(wanted) != COMPLEX and conversions.common(term.type, wanted) == wanted
-        )
+        may_widen = kind(term.type) != BOOL and kind(wanted) != COMPLEX
+        is_wider = may_widen and conversions.common(term.type, wanted) == wanted
         return self._body.converted(term, wanted) if is_wider else term
 
     def _argument(self, name: str, element: str) -> str:

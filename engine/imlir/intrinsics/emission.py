@@ -15,11 +15,9 @@ from imlir.language.insertion import Handle, is_array
 from imlir.language.scope import check_usable
 from imlir.shared.errors import Error, pointing_at
 from imlir.shared.syntax.tokens import quoted
-from imlir.shared.syntax.types import Shaped, shaped
+from imlir.shared.syntax.types import DYNAMIC, Shaped, shaped
 from imlir.store.definitions import Slot
 
-_DYNAMIC = -(2**63)
-"""How a list of sizes says that one of them is an operand."""
 _INDEX_OPS = {"+": "arith.addi", "-": "arith.subi", "*": "arith.muli", "//": "arith.divsi", "min": "arith.minsi"}
 
 
@@ -119,7 +117,7 @@ class Emission:
             return slot
         lists = {
             "static_offsets": [0] * len(sizes),
-            "static_sizes": [size if isinstance(size, int) else _DYNAMIC for size in sizes],
+            "static_sizes": [size if isinstance(size, int) else DYNAMIC for size in sizes],
             "static_strides": [1] * len(sizes),
         }
         attributes = {key: f"array<i64: {', '.join(map(str, items))}>" for key, items in lists.items()}

@@ -125,10 +125,8 @@ class Loops:
                 ranks.setdefault(rank - written, access)
         if len(ranks) > 1:
             (one, first), (other, second) = list(ranks.items())[:2]
-            message = (
-                f"`...` stands for {counted(one, 'axis', 'axes')} of `{first.name}`, but {other} of `{second.name}`"
-            )
-            raise Error(message, second.span)
+            axes = counted(one, "axis", "axes")
+            raise Error(f"`...` stands for {axes} of `{first.name}`, but {other} of `{second.name}`", second.span)
         if ANY_RANK in output.indices and not any(ANY_RANK in access.indices for access in accesses):
             raise Error("the rank of `...` does not follow from the operands", output.span, help="pass `out=`")
         return next(iter(ranks), 0)
@@ -160,11 +158,8 @@ class Loops:
         name = ANY_RANK if index.startswith(ANY_RANK) else index
         message = f"the sizes for `{name}` disagree: axis {use.axis} of `{use.operand}`"
         if isinstance(known, int) and isinstance(size, int) and known != size:
-            raise Error(
-                f"{message} has {size}, not {known}",
-                use.subscript.span,
-                notes=[Note(f"{known} follows from here", place)],
-            )
+            notes = [Note(f"{known} follows from here", place)]
+            raise Error(f"{message} has {size}, not {known}", use.subscript.span, notes=notes)
         self._require(Check(known, "eq", size, f"{message} is not {known}"), use.subscript.span)
         if isinstance(size, int) and not isinstance(known, int):
             self.sizes[index], self._places[index] = size, use.subscript.span

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from imlir.intrinsics import conversions
 from imlir.intrinsics.conversions import BOOL, COMPLEX, FLOAT, INTEGER, is_unsigned, kind, real_part, signless
@@ -59,7 +58,7 @@ class Term:
 
     type: str
     name: str = ""
-    number: Any = None
+    number: complex = 0
     is_weak: bool = False
     """Literals, and what is made only of them, take the width of what they meet."""
 
@@ -68,7 +67,7 @@ def literal(number: complex) -> Term:
     return Term(_LITERAL_TYPES[type(number)], number=number, is_weak=True)
 
 
-def identity(reduction: str, element: str) -> Any:
+def identity(reduction: str, element: str) -> float:
     """What a reduction starts from."""
     if reduction in ("+", "*"):
         return int(reduction == "*")
@@ -137,10 +136,8 @@ class Body:
         if function not in _OPS or (op := _OPS[function][column]) is None:
             raise Error(f"`{function}` is not defined for `{type_}`")
         names = ", ".join(self.converted(term, type_).name for term in terms)
-        result = (
-            "i1" if function in _COMPARISONS else real_part(type_) if function in ("abs", "real", "imag") else type_
-        )
-        return self._add(f"{op} {names} : {signless(type_)}", result)
+        result = real_part(type_) if function in ("abs", "real", "imag") else type_
+        return self._add(f"{op} {names} : {signless(type_)}", "i1" if function in _COMPARISONS else result)
 
     def converted(self, term: Term, target: str) -> Term:
         if kind(term.type) == COMPLEX != kind(target):
@@ -159,12 +156,12 @@ class Body:
                 term = self._add(f"{op} {term.name} : {signless(term.type)} to {element}", element)
         return Term(target, term.name)
 
-    def _constant(self, number: Any, element: str) -> Term:
+    def _constant(self, number: complex, element: str) -> Term:
         if kind(element) == COMPLEX:
             part = real_part(element)
             parts = ", ".join(f"{spell_number(each, part)} : {part}" for each in (number.real, number.imag))
             return self._add(f"complex.constant [{parts}] : {element}", element)
-        if kind(element) <= INTEGER and int(number) not in _values_of(element):
+        if kind(element) <= INTEGER and int(number.real) not in _values_of(element):
             raise Error(f"`{number}` does not fit in `{element}`")
         return self._add(f"arith.constant {spell_number(number, element)} : {signless(element)}", element)
 

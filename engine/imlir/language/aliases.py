@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from imlir.client.process import Worker
 from imlir.language import hints, insertion, statements
@@ -42,7 +42,7 @@ def without_aliases(parts: Iterable[list[Token]], store: Store, worker: Worker) 
         filled = insertion.fill(part[2:])
         with pointing_at(part[0].span):
             _Lengths(store.aliases).add(part[0].text, spell(filled))
-        tokens = written_out(filled, store.aliases, _whole)
+        tokens = written_out(filled, store.aliases, whole=True)
         text = spell(tokens)
         check = requests.canonical_type if part[0].kind == "type" else requests.canonical_attribute
         with hints.explaining(tokens, store), pointing_at(covering(part[2:] or part)):
@@ -85,22 +85,18 @@ def remember_those_of_file(text: str, store: Store) -> None:
     """Keep the aliases of a file that MLIR has accepted, for later cells."""
     for match in re.finditer(r"(?m)^[#!][\w$-]+\s*=(?!\s*loc\().*(?:\n[ \t>})\]].*)*", text):
         part = next(statements.split(tokenize(match[0], "")))
-        store.set(store.aliases, part[0].text, spell(written_out(part[2:], store.aliases, _whole)))
+        store.set(store.aliases, part[0].text, spell(written_out(part[2:], store.aliases, whole=True)))
 
 
 def _is_definition(part: Sequence[Token]) -> bool:
     return part[0].kind in ("attribute", "type") and text_at(part, 1) == "="
 
 
-def _whole(text: str, span: Span, space: str) -> list[Token]:
-    return [verbatim(text, span, space)]
-
-
-def written_out(
-    tokens: Sequence[Token], aliases: Mapping[str, str], as_tokens: Callable[[str, Span, str], list[Token]] = generated
-) -> list[Token]:
+def written_out(tokens: Sequence[Token], aliases: Mapping[str, str], *, whole: bool = False) -> list[Token]:
+    """With `whole`, each use becomes one token."""
     output: list[Token] = []
     for at, token in enumerate(tokens):
         is_use = token.text in aliases and not (text_at(tokens, at + 1) == "<" and not tokens[at + 1].space)
-        output += as_tokens(aliases[token.text], token.span, token.space) if is_use else [token]
+        use = aliases.get(token.text, ""), token.span, token.space
+        output += [token] if not is_use else [verbatim(*use)] if whole else generated(*use)
     return output

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -16,10 +15,9 @@ from imlir.language.aliases import without_aliases
 from imlir.language.commit import Committer
 from imlir.language.expansion import Expander, defined_name
 from imlir.language.inference import Inference
-from imlir.language.probing import Prober
 from imlir.language.scope import Block, Scope, check_usable
 from imlir.language.statements import Result, Statement
-from imlir.language.type_completion import Completer, check_result_count
+from imlir.language.type_completion import Prober, check_result_count
 from imlir.shared import arrays, bindings
 from imlir.shared.errors import Crash, Error, MissingResultType, Span, counted, pointing_at
 from imlir.shared.protocol import modules, requests
@@ -37,20 +35,19 @@ _NEEDS_EXPANSION = ("insertion", "object", "call")
 
 
 class Builder:
-    def __init__(self, store: Store, worker: Worker, settings: Settings, wrap: Callable[[Slot], Any]) -> None:
+    def __init__(self, store: Store, worker: Worker, settings: Settings, wrap: Callable[[Slot], object]) -> None:
         self.block: Block | None = None
         """The region that ops go into, or `None` at top level."""
         self.scope = Scope(store.names, bind=store.bind)
         worker.dialects = store.dialects
         self.prober = Prober(worker)
-        self.inference = Inference(worker, self.prober)
+        self.inference = Inference(worker, self.prober.type)
         self.committer = Committer(store, worker, settings)
         self.call_sites: list[Span] = []
         self.store = store
         self._worker = worker
         self._wrap = wrap
-        self._completer = Completer(self.prober, self.inference)
-        self.expander = Expander(self, self.prober, self._completer)
+        self.expander = Expander(self, self.prober, self.inference)
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
@@ -72,7 +69,7 @@ class Builder:
             resources = [token for token in filled if token.kind == "resources"]
             parts = statements.split([token for token in filled if token.kind != "resources"])
             waiting = [statements.parse(part) for part in without_aliases(parts, self.store, self._worker)]
-            symbols = [s for s in waiting if s.tokens and statements.is_module_level(s) and not self.block]
+            symbols = [s for s in waiting if statements.is_module_level(s) and not self.block]
             # The rest of the unit may need a dialect even to be parsed.
             dialects = [symbol for symbol in symbols if symbol.name == modules.DIALECT]
             with self.committer.given(resources, is_alone=len(waiting) == 1):
@@ -135,7 +132,7 @@ class Builder:
         return slots
 
     def _add_at_top_level(self, statement: Statement, scope: Scope) -> list[Slot]:
-        if statement.tokens and statement.tokens[0].kind == "label":
+        if statement.is_label:
             raise Error("the top level is one block", statement.span, help="put blocks and branches in a `func.func`")
         if (tokens := _as_written(statement, scope, self.store)) is not None:
             try:
@@ -187,9 +184,8 @@ class Builder:
         parts = shaped(type_)
         is_buffer = parts is not None and parts.kind == "memref"
         if parts and is_buffer and parts.layout:
-            raise Error(
-                "an array becomes a memref with the default layout", span, help="take a `memref.subview` of that"
-            )
+            fix = "take a `memref.subview` of that"
+            raise Error("an array becomes a memref with the default layout", span, help=fix)
         slot.op = Op("arith.constant", (), (), span, name, is_pure=not is_buffer, results=(slot,), snapshot=snapshot)
         slot.op.is_pending = False
         slot.data = arrays.Buffer.holding(snapshot, self._worker.arena) if is_buffer else snapshot
@@ -213,15 +209,16 @@ class Builder:
         return self.store.indices[number]
 
     def symbol_type(self, reference: str) -> str | None:
-        symbol = self.committer.find_symbol(reference)
-        return symbol.type
+        return self.committer.find_symbol(reference).type
 
     def _call(self, tokens: Sequence[Token], scope: Scope) -> object:
-        def value(token: Token) -> Any:
-            return self._wrap(token.held or scope.require(token.text, token.span))
+        def evaluate(inner: Sequence[Token]) -> object:
+            first = inner[0]
+            if first.kind == "call":
+                return self._call(inner, scope)
+            return self._wrap(first.held or scope.require(first.text, first.span))
 
-        reader = calls.Arguments(value, self._type_or_attribute, lambda inner: self._call(inner, scope))
-        positional, keywords = reader.read(tokens)
+        positional, keywords = calls.arguments(tokens, evaluate, self._type_or_attribute)
         self.call_sites.append(tokens[0].span)
         try:
             with self.expander.inside(self.block), calls.reporting(tokens[0]):

@@ -74,8 +74,8 @@ def add_notes(error: Error, notes: Iterable[Note]) -> None:
     said = error.diagnostic
     kept = list(said.notes)
     for note in notes:
-        quoted = [_identity(span) for span in (said.span, *(each.span for each in kept))]
-        if _identity(note.span) not in quoted and len(kept) < NOTES_SHOWN:
+        quoted = [span and span[:2] for span in (said.span, *(each.span for each in kept))]
+        if (note.span and note.span[:2]) not in quoted and len(kept) < NOTES_SHOWN:
             kept.append(note)
     error.diagnostic = replace(said, notes=tuple(kept))
 
@@ -114,7 +114,3 @@ def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:
 
 def _is_ours(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] in ("imlir", "contextlib")
-
-
-def _identity(span: Span | None) -> tuple[str, int] | None:
-    return (span.source, span.line) if span else None

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from imlir.client.process import Worker
 from imlir.language import hints
-from imlir.language.literal_indices import index_of
-from imlir.language.statements import Result, result_tokens
+from imlir.language.statements import Result, assigned
 from imlir.shared.errors import Crash, Error, Note, Span, did_you_mean, pointing_at
 from imlir.shared.protocol import modules, requests
 from imlir.shared.protocol.modules import Parsed, ParsedOp, Symbol, Text
 from imlir.shared.syntax import effects, names
+from imlir.shared.syntax.generic import LARGEST_CONSTANT
 from imlir.shared.syntax.names import LABEL_JOINER, NEW_RESULT, SESSION_FUNCTION
 from imlir.shared.syntax.tokens import Token, lex, symbol_reference, unquoted, verbatim
 from imlir.store import linking
@@ -21,7 +21,6 @@ from imlir.store.definitions import Op, Slot, filled
 from imlir.store.settings import Settings
 from imlir.store.store import Store
 
-_LARGEST_CONSTANT = 400
 _MODULE = f"module attributes {{{linking.KERNELS_MARK}}} {{"
 
 
@@ -58,12 +57,10 @@ class Committer:
             verbatim(f"{_MODULE} func.func @{SESSION_FUNCTION}(", span),
             *arguments,
             verbatim(") {", span),
-            *result_tokens(named),
-            tokens[0]._replace(space=" "),
-            *tokens[1:],
+            *assigned(named, tokens),
             verbatim('"func.return"() : () -> () }', end._replace(column=end.column + end.width, width=1)),
         ]
-        parsed = self._parse(function, tokens, (), first=1, closing="}")
+        parsed = self._parse(function, tokens, [None])
         slots = list(used)
         for op in parsed.ops:
             slots += self.add_op(op, slots)
@@ -85,7 +82,7 @@ class Committer:
             else:
                 # MLIR would unwrap a module that it found alone.
                 wrapped = [verbatim(_MODULE, tokens[0].span), *tokens]
-                self.whole(replace(self._parse(wrapped, tokens, names, len(names), "}"), attributes={}))
+                self.whole(replace(self._parse(wrapped, tokens, names), attributes={}))
 
     def file(self, source: Text | bytes) -> list[Slot]:
         with self._store.transaction():
@@ -138,15 +135,9 @@ class Committer:
             raise Error(f"`{reference}` is not the name of a symbol")
         return path
 
-    def _parse(
-        self,
-        text: Sequence[Token],
-        typed: Sequence[Token],
-        replaced: Sequence[str | None] | None,
-        first: int | None = None,
-        closing: str = "",
-    ) -> Parsed:
-        """`replaced` is `None` for a text that cannot refer to the session."""
+    def _parse(self, text: Sequence[Token], typed: Sequence[Token], replaced: Sequence[str | None] | None) -> Parsed:
+        """`replaced` has the name of each op after `_MODULE`. It is `None` for a text that stands by itself."""
+        first, closing = (None, "") if replaced is None else (len(replaced), "}")
         named = {unquoted(token.text[1:]) for token in typed if token.kind == "symbol" and replaced is not None}
         prelude = linking.declarations(self._store.symbols, named, set(filter(None, replaced or ())))
         source = Text.of(text, "\n".join([prelude, closing, *(token.text for token in self._resources)]))
@@ -164,17 +155,15 @@ class Committer:
         operands = tuple(values[position] for position in parsed.operands)
         op = Op(parsed.name, parsed.pieces, operands, parsed.span, parsed.label, parsed.references, parsed.is_pure)
         names = _result_names(parsed.label, len(parsed.result_types))
-        op.results = tuple(
-            Slot(name, type_, op.span, op=op) for name, type_ in zip(names, parsed.result_types, strict=True)
-        )
+        op.results = tuple(Slot(*pair, op.span, op=op) for pair in zip(names, parsed.result_types, strict=True))
         reachable = frozenset(allocation for slot in operands for allocation in slot.memory)
         for slot in op.results:
             if effects.is_memory(str(slot.type)):
                 slot.memory = reachable or frozenset([slot])
-            if "const" in op.name and not operands and len(text := filled(op.pieces, str)) < _LARGEST_CONSTANT:
-                slot.constant = text
-            if (number := index_of(slot.constant)) is not None and number not in self._store.indices:
-                self._store.set(self._store.indices, number, slot)
+            if "const" in op.name and not operands and len(text := filled(op.pieces, str)) < LARGEST_CONSTANT:
+                slot.constant, slot.index = text, parsed.index
+            if slot.index is not None and slot.index not in self._store.indices:
+                self._store.set(self._store.indices, slot.index, slot)
         self._store.add_op(op)
         return op.results
 
@@ -199,10 +188,8 @@ class Committer:
             raise _refusal(symbols[min(changed & named or changed)], error, bool(callers)) from None
 
 
-def _refusal(changed: Symbol, cause: Error, has_calling_functions: bool) -> Error:
-    fix = (
-        "define its callers again in the same unit" if has_calling_functions else "`:undo` the call, or use a new name"
-    )
+def _refusal(changed: Symbol, cause: Error, in_function: bool) -> Error:
+    fix = "define its callers again in the same unit" if in_function else "`:undo` the call, or use a new name"
     return Error(
         f"`{symbol_reference(changed.name)}` cannot be redefined this way: a caller would no longer verify",
         changed.span,

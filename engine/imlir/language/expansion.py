@@ -10,35 +10,20 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from imlir.language import insertion, short_forms, statements
-from imlir.language.literal_indices import INDEXED_OPS, index_of, with_index_values
-from imlir.language.probing import Prober
+from imlir.language.inference import Inference
 from imlir.language.scope import Block, Scope, check_usable
 from imlir.language.statements import Region, Result, Statement
-from imlir.language.type_completion import Completer, Completion, Surroundings, check_result_count
+from imlir.language.type_completion import Completer, Completion, Prober, check_result_count
 from imlir.shared.errors import Error, MissingResultType, Span, pointing_at
-from imlir.shared.syntax.generic import GenericOp
-from imlir.shared.syntax.tokens import (
-    Token,
-    closer,
-    find,
-    generated,
-    quoted,
-    spell,
-    split_commas,
-    text_at,
-    unquoted,
-    verbatim,
-)
-from imlir.shared.syntax.types import function_type, signature, symbol_type
+from imlir.shared.syntax.tokens import Token, closer, find, generated, spell, split_commas, text_at, unquoted, verbatim
+from imlir.shared.syntax.types import signature, symbol_type
 from imlir.store.definitions import Slot
 from imlir.store.store import Store
 
 NESTING_LIMIT = 100
 _ISOLATED = re.compile(r".*\.func|.*\.module|transform\.named_sequence")
 _TERMINATOR = re.compile(r".*\.(return|yield|condition)")
-_LARGEST_CONSTANT = 400
-
-
+_EntryTypes = Callable[[], list[str] | None]
 Watcher = Callable[[Statement, list[Token], Completion, Callable[[list[Token]], Completion]], None]
 """Is told of each op: its resolved tokens, what they made, and how to complete others in their place."""
 
@@ -60,10 +45,10 @@ class Host(Protocol):
 
 
 class Expander:
-    def __init__(self, host: Host, prober: Prober, completer: Completer) -> None:
+    def __init__(self, host: Host, prober: Prober, inference: Inference) -> None:
         self._host = host
         self._prober = prober
-        self._completer = completer
+        self._completer = Completer(prober, inference, self._symbol_type)
         self._depth = 0
         self._watcher: Watcher | None = None
 
@@ -73,8 +58,8 @@ class Expander:
             raise Error("expected an op after `=`", statement.span)
         tokens, given = self._completer.split_given(statement.tokens)
         tokens = self._resolved(statement, tokens, scope)
-        if statement.name in INDEXED_OPS and not statement.is_generic:
-            tokens = with_index_values(tokens, self._host.index_constant)
+        if statement.name in short_forms.INDEXED_OPS and not statement.is_generic:
+            tokens = short_forms.with_index_values(tokens, self._host.index_constant)
         typed = tokens if statement.is_generic else short_forms.with_typed_groups(statement.name, tokens)
         if statement.regions:
             typed = self._unshadowed(statement, typed)
@@ -84,21 +69,19 @@ class Expander:
         ]
         yields = [block.yields or () for block in blocks]
         is_known = all(slot.type for slot in short_forms.operands_in(typed)) and all(all(types) for types in yields)
-        around = Surroundings(self._symbol_type, tuple(tuple(map(str, types)) for types in yields))
+        yielded = tuple(tuple(map(str, types)) for types in yields)
         if statement.name == "func.func" and not statement.is_generic:
             completion = Completion(_with_returned_types(typed, yields[0] if yields and is_known else ()))
         elif is_known and not _ISOLATED.fullmatch(statement.name):
             with pointing_at(statement.span):
-                completion = self._completer.complete(statement, typed, given, around)
-
+                completion = self._completer.complete(statement, typed, given, yielded)
         else:
             completion = Completion(typed)
         if self._watcher and is_known:
 
             def complete(fewer: list[Token]) -> Completion:
-                return self._completer.complete(
-                    statement, short_forms.with_typed_groups(statement.name, fewer), None, around
-                )
+                fewer = short_forms.with_typed_groups(statement.name, fewer)
+                return self._completer.complete(statement, fewer, None, yielded)
 
             self._watcher(statement, typed, completion, complete)
         if completion.op:
@@ -113,16 +96,12 @@ class Expander:
         op = completion.op
         types: Sequence[str | None] = op.result_types if op else [None] * statement.result_count
         results, slots = _named_results(statement, types, block, is_unique=scope.is_python)
-        block.tokens += [
-            *statements.result_tokens(results),
-            completion.tokens[0]._replace(space=" "),
-            *completion.tokens[1:],
-        ]
+        block.tokens += statements.assigned(results, completion.tokens)
         scope.define(statement.results, slots)
-        if op and len(slots) == 1 and not op.operand_types and (constant := _constant_text(op)):
-            slots[0].constant = constant
-            if (number := index_of(constant)) is not None:
-                block.indices.setdefault(number, slots[0])
+        if op and len(slots) == 1:
+            slots[0].constant, slots[0].index = op.constant, op.index
+            if op.index is not None:
+                block.indices.setdefault(op.index, slots[0])
         if _TERMINATOR.fullmatch(statement.name):
             block.yields = tuple(slot.type for slot in short_forms.operands_in(completion.tokens))
         _record_jumps(completion.tokens if not statement.regions else [], block)
@@ -165,9 +144,8 @@ class Expander:
         for at, token in enumerate(tokens):
             slot = None
             if token.kind == "call":
-                raise Error(
-                    f"`{token.text}(...)` must be a statement of its own", token.span, help="name its result first"
-                )
+                message = f"`{token.text}(...)` must be a statement of its own"
+                raise Error(message, token.span, help="name its result first")
             if token.kind == "object":
                 slot = self._host.constant(token.held, token.span)
             elif token.kind == "value" and not _is_declared(statement, tokens, at):
@@ -233,17 +211,15 @@ class Expander:
         block.arguments.append(slot)
         scope.define([Result(token)], [slot])
 
-    def _fill_region(
-        self, block: Block, body: Sequence[Statement], scope: Scope, entry: Callable[[], list[str] | None]
-    ) -> None:
-        labels = [statement for statement in body[1:] if statement.tokens and statement.tokens[0].kind == "label"]
+    def _fill_region(self, block: Block, body: Sequence[Statement], scope: Scope, entry: _EntryTypes) -> None:
+        labels = [statement for statement in body[1:] if statement.is_label]
         if labels:
             names = [token for label in labels for token in label.tokens] + [r.token for s in body for r in s.results]
             block.later = frozenset(token.text for token in names if token.kind == "value")
         start = 0
         with self.inside(block):
             for at, statement in enumerate(body):
-                if statement.tokens and statement.tokens[0].kind == "label":
+                if statement.is_label:
                     self._add_label(block, statement.tokens, scope, entry if at == 0 else None)
                     start = len(block.tokens) if at == 0 else start
                 else:
@@ -252,9 +228,7 @@ class Expander:
         if block.renames:
             block.tokens = [token._replace(text=block.renames.get(token.text, token.text)) for token in block.tokens]
 
-    def _add_label(
-        self, block: Block, tokens: list[Token], scope: Scope, entry: Callable[[], list[str] | None] | None
-    ) -> None:
+    def _add_label(self, block: Block, tokens: list[Token], scope: Scope, entry: _EntryTypes | None) -> None:
         tokens = insertion.fill(tokens)
         end = closer(tokens, 1) if text_at(tokens, 1) == "(" else 1
         if entry is None:
@@ -289,16 +263,13 @@ class Expander:
             return text
 
         def type_of(at: int) -> str | None:
-            is_stated = (
-                body[at].name != "func.func" or find(body[at].tokens, "->") is not None or not _returns(body[at])
-            )
-            header = body[at] if is_stated else statements.parse(expanded(at))
+            header = body[at]
+            if header.name == "func.func" and find(header.tokens, "->") is None and _returns(header):
+                header = statements.parse(expanded(at))
             op = self._prober.probe([token._replace(held=None) for token in insertion.fill(header.tokens)]).op
             return symbol_type(op.attributes) if op else None
 
-        symbols = [
-            at for at, statement in enumerate(body) if statement.tokens and statements.is_module_level(statement)
-        ]
+        symbols = [at for at, statement in enumerate(body) if statements.is_module_level(statement)]
         block.symbols = {defined_name(body[at]) or "": functools.partial(type_of, at) for at in symbols}
         block.later = frozenset(result.token.text for statement in body for result in statement.results)
         for at, statement in enumerate(body):
@@ -335,11 +306,8 @@ def _returns(function: Statement) -> bool:
 
 
 def _is_declared(statement: Statement, tokens: Sequence[Token], at: int) -> bool:
-    return bool(_ISOLATED.fullmatch(statement.name) or (text_at(tokens, at + 1) == "=" and _takes_regions(statement)))
-
-
-def _takes_regions(statement: Statement) -> bool:
-    return bool(statement.regions) or statement.tokens[-1].text == "}"
+    takes_regions = statement.regions or statement.tokens[-1].text == "}"
+    return bool(_ISOLATED.fullmatch(statement.name) or (text_at(tokens, at + 1) == "=" and takes_regions))
 
 
 def _is_surely_used(tokens: Sequence[Token], at: int) -> bool:
@@ -383,12 +351,6 @@ def _named_results(
     return results, slots
 
 
-def _constant_text(op: GenericOp) -> str | None:
-    attributes = ", ".join(f"{quoted(name)} = {value}" for name, value in op.attributes.items())
-    is_usable = "const" in op.name and len(attributes) < _LARGEST_CONSTANT and "__elided__" not in attributes
-    return f"{quoted(op.name)}() {{{attributes}}} : {function_type((), op.result_types)}" if is_usable else None
-
-
 def _record_jumps(tokens: Sequence[Token], block: Block) -> None:
     for at, token in enumerate(tokens):
         if token.kind == "label" and text_at(tokens, at + 1) == "(":
@@ -396,10 +358,8 @@ def _record_jumps(tokens: Sequence[Token], block: Block) -> None:
             block.jumps.setdefault(token.text, tuple(slot.type for slot in passed))
 
 
-def _left_out_type(
-    block: Block, label: Token, argument: Token, position: int, entry: Callable[[], list[str] | None] | None
-) -> str:
-    if entry and short_forms.has_only_index_arguments(block.owner):
+def _left_out_type(block: Block, label: Token, argument: Token, position: int, entry: _EntryTypes | None) -> str:
+    if entry and block.owner in ("tensor.generate", "tensor.pad"):
         return "index"
     types = (entry() if entry else block.jumps.get(label.text)) or ()
     if position >= len(types) or (type_ := types[position]) is None:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from imlir.language import call_sites, calls, insertion
 from imlir.language.builder import Builder
 from imlir.language.insertion import Handle, attribute_text, slot_of, type_text
 from imlir.language.scope import Scope
 from imlir.language.statements import Region, Statement
-from imlir.shared import bindings
+from imlir.shared import bindings, ir_types
 from imlir.shared.errors import Error, Note, Span
 from imlir.shared.syntax.tokens import Token, generated, quoted
 from imlir.store.definitions import Slot
@@ -35,7 +35,7 @@ def build(
 ) -> list[Slot]:
     if not re.fullmatch(r"\w+(\.[\w$]+)+", name, re.ASCII):
         raise Error(f"`{name}` is not the name of an op", span, help="write one such as `arith.addf`")
-    groups = [[] if item is None else list(item) if isinstance(item, list | tuple) else [item] for item in operands]
+    groups = list(map(calls.as_list, operands))
     attributes = dict(attributes)
     for key, text in attributes.items():
         if isinstance(text, str) and _BARE_WORD.fullmatch(text):
@@ -98,7 +98,7 @@ def _add_regions(builder: Builder, statement: Statement, regions: Sequence[objec
     statement.tokens += [right] if regions else []
 
 
-def _body(builder: Builder, owner: str, index: int, region: Any, span: Span) -> list[Token]:
+def _body(builder: Builder, owner: str, index: int, region: object, span: Span) -> list[Token]:
     if isinstance(region, str):
         tokens = generated(region.strip(), span, "\n")
         return tokens[1:-1] if tokens and tokens[0].text == "{" and tokens[-1].text == "}" else tokens
@@ -107,12 +107,14 @@ def _body(builder: Builder, owner: str, index: int, region: Any, span: Span) -> 
         if not isinstance(region, bindings.ir.Region):
             raise Error(f"a region is MLIR text, a function or an `ir.Region`, not a `{type(region).__name__}`", span)
         return generated(_printed(region), span, "\n")
-    count = len(types) if types is not None else calls.parameter_count(fill)
-    names = [Slot(name, None, None).spelling for name in calls.parameter_names(fill, count)]
+    parameters = inspect.signature(fill).parameters.values()
+    required = sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
+    count = required if types is None else len(types)
+    own = [*(p.name if p.name.isascii() else "arg" for p in parameters), *["arg"] * count]
+    names = [Slot(name, None, None).spelling for name in own[:count]]
     arguments = names if types is None else [f"{name}: {type_text(t)}" for name, t in zip(names, types, strict=True)]
-    call = Token(
-        "call", f"${getattr(fill, '__name__', 'region')}", "\n", span, _terminated(builder, owner, index, fill, span)
-    )
+    callee = _terminated(builder, owner, index, fill, span)
+    call = Token("call", f"${getattr(fill, '__name__', 'region')}", "\n", span, callee)
     label = generated(f"^bb0({', '.join(arguments)}):", span, "\n") if count else []
     return [*label, call, *generated(f"({', '.join(names)})", span, "")]
 
@@ -128,13 +130,12 @@ def _terminated(
     def body(*arguments: object) -> None:
         returned = fill(*arguments)
         if builder.block and builder.block.yields is None:
-            values = [] if returned is None else list(returned) if isinstance(returned, tuple | list) else [returned]
-            build(builder, span, terminator, values, {}, (), (), ())
+            build(builder, span, terminator, calls.as_list(returned), {}, (), (), ())
 
     return body
 
 
-def _printed(region: Any) -> str:
+def _printed(region: ir_types.Region) -> str:
     """The bindings print whole ops only."""
     owner = region.owner.operation.clone(ip=False)
     lines = owner.get_asm(print_generic_op_form=True, use_local_scope=True).rstrip().split("\n")[1:-1]

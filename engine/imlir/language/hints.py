@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from imlir.language import op_docs
 from imlir.shared import bindings
 from imlir.shared.errors import Crash, Diagnostic, Error, Note, did_you_mean
-from imlir.shared.syntax import old_syntax, types
+from imlir.shared.syntax import generic, old_syntax, types
 from imlir.shared.syntax.names import reworded
 from imlir.shared.syntax.tokens import Token, spell, symbol_reference, text_at
 from imlir.store.store import Store
@@ -78,7 +78,8 @@ def _explained(mistake: _Mistake) -> Diagnostic:
     said = mistake.diagnostic
     for pattern, explain in _EXPLANATIONS.items():
         if said.help is None and (match := re.search(pattern, said.message)):
-            said = explain(mistake, *match.groups())
+            groups = match.groups()
+            said = mistake.says(help=explain.format(*groups)) if isinstance(explain, str) else explain(mistake, *groups)
             break
     said = replace(said, help=said.help or _older_syntax_near(mistake))
     notes = tuple(Note(reworded(note.message), note.span) for note in said.notes)
@@ -104,7 +105,7 @@ def _unknown_op(mistake: _Mistake, name: str | None = None) -> Diagnostic:
         name = next((t.text.strip('"') for t in reversed(mistake.tokens[: at + 1]) if t.kind == "string"), None)
     dialect = (name or "").partition(".")[0]
     if mistake.store and dialect in mistake.store.dialects:
-        own = re.findall(r'"irdl\.operation"\(\) <\{sym_name = "(.+?)"', mistake.store.dialects[dialect])
+        own = generic.irdl_ops(mistake.store.dialects[dialect])
         listing = ", ".join(f"`{dialect}.{op}`" for op in own) or "no op"
         return replace(mistake.says(f"unknown op `{name}`", f"the dialect defines {listing}"), notes=())
     return replace(mistake.says(*unknown_op(name)), notes=()) if name else mistake.diagnostic
@@ -140,15 +141,17 @@ def _cast(source: str, target: str) -> str | None:
     if (before and before.shape) != (after and after.shape):
         return None
     source, target = types.element_of(source), types.element_of(target)
-    kinds = "".join(
-        "f" if types.is_float(text) else "i" if types.is_integer(text) else "?" for text in (source, target)
-    )
+    kinds = _kind(source) + _kind(target)
     if kinds == "ii" and "index" in (source, target):
         return "arith.index_cast"
     if kinds in ("ff", "ii"):
         widens = types.bit_width(target) > types.bit_width(source)
         return ("arith.extf" if kinds == "ff" else "arith.extsi") if widens else f"arith.trunc{kinds[0]}"
     return {"if": "arith.sitofp", "fi": "arith.fptosi"}.get(kinds)
+
+
+def _kind(element: str) -> str:
+    return "f" if types.is_float(element) else "i" if types.is_integer(element) else "?"
 
 
 def _may_be_equal(left: types.Shape | None, right: types.Shape | None) -> bool:
@@ -158,11 +161,9 @@ def _may_be_equal(left: types.Shape | None, right: types.Shape | None) -> bool:
 
 
 def _wrong_kind(mistake: _Mistake, name: str, given: str) -> Diagnostic:
-    element = types.element_of(given)
-    other = (
-        _FLOAT_FOR_INTEGER if types.is_float(element) else _INTEGER_FOR_FLOAT if types.is_integer(element) else {}
-    ).get(name)
-    kind = "floats" if types.is_float(element) else "integers"
+    kinds = {"f": ("floats", _FLOAT_FOR_INTEGER), "i": ("integers", _INTEGER_FOR_FLOAT)}
+    kind, counterparts = kinds.get(_kind(types.element_of(given)), ("", {}))
+    other = counterparts.get(name)
     return mistake.says(help=f"use `{other}` for {kind}" if other else f"`:doc {name}` describes its operands")
 
 
@@ -173,36 +174,27 @@ def _undefined_symbol(mistake: _Mistake, name: str) -> Diagnostic:
     return mistake.says(f"undefined symbol `{wanted}`", did_you_mean(wanted, known))
 
 
-def _helping(line: str) -> Callable[..., Diagnostic]:
-    return lambda mistake, *groups: mistake.says(help=line.format(*groups))
-
-
-_EXPLANATIONS: dict[str, Callable[..., Diagnostic]] = {
+# A string is a help line, with `{}` for the pattern's group.
+_EXPLANATIONS: dict[str, Callable[..., Diagnostic] | str] = {
     r"custom op '([^']+)' is unknown": _unknown_op,
     r"not found for custom op '([^']+)'": _unknown_op,
     r"unregistered operation '([^']+)' found": _unknown_op,
     r"operation being parsed with an unregistered dialect": _unknown_op,
-    r"created with unregistered dialect": _helping("write `:set unregistered on` to accept it"),
+    r"created with unregistered dialect": "write `:set unregistered on` to accept it",
     r"^Unable to parse module assembly": _no_own_syntax,
     r"use of undeclared SSA value name": _undefined_value,
     r"use of value '(.+)' expects different type than prior uses: '(.+)' vs '(.+)'": _conflicting_type,
     r"^'([\w.]+)' op (?:operand|result) #\d+ must be .*, but got '(.+)'": _wrong_kind,
     r"'([^']+)' does not reference a (?:valid function|valid global memref|symbol in)": _undefined_symbol,
     r"unexpected key: (\w+)": lambda mistake, key: mistake.says(help=old_syntax.replacement(key)),
-    r"redefinition of symbol named '(.+)'": _helping(
-        "to replace `@{}`, define it again in a later cell, or after `// -----`"
-    ),
-    r"redefinition of SSA value '(.+)'": _helping("only top-level names can be bound again; choose a new name"),
-    r"unexpected decimal integer literal for a floating": _helping("write a float with a dot, as in `1.0`"),
-    r"floating point value not valid for specified type": _helping(
-        "write an integer, or use a float type such as `f32`"
-    ),
-    r"expected result type to be '(.+?)'": _helping("write `{}`, or leave the types out"),
-    r"mismatch of result layout: expected '(.+?)'": _helping("write `{}`, or leave the types out"),
-    r"'func\.return' op (?:must be the last|expects parent)": _helping("`return` belongs at the end of a `func.func`"),
-    r"block with no terminator|expect at least a terminator": _helping(
-        "end the block with `return`, a yield or a branch"
-    ),
+    r"redefinition of symbol named '(.+)'": "to replace `@{}`, define it again in a later cell, or after `// -----`",
+    r"redefinition of SSA value '(.+)'": "only top-level names can be bound again; choose a new name",
+    r"unexpected decimal integer literal for a floating": "write a float with a dot, as in `1.0`",
+    r"floating point value not valid for specified type": "write an integer, or use a float type such as `f32`",
+    r"expected result type to be '(.+?)'": "write `{}`, or leave the types out",
+    r"mismatch of result layout: expected '(.+?)'": "write `{}`, or leave the types out",
+    r"'func\.return' op (?:must be the last|expects parent)": "`return` belongs at the end of a `func.func`",
+    r"block with no terminator|expect at least a terminator": "end the block with `return`, a yield or a branch",
     r"generated region expects (\d+) args, got (\d+)": lambda mistake, wanted, given: mistake.says(
         f"this op takes {wanted} operands in `ins` and `outs` together, but has {given}",
         "name its destination too, as in `ins(%a, %b) outs(%c)`",
@@ -210,5 +202,5 @@ _EXPLANATIONS: dict[str, Callable[..., Diagnostic]] = {
     r"expected operation name in quotes": lambda mistake: mistake.says(
         "expected the name of an op", "MLIR has no operators: write an op, as in `%c = arith.addf %a, %b`"
     ),
-    r"symbol declaration cannot have public visibility": _helping("give it a body, or write `func.func private`"),
+    r"symbol declaration cannot have public visibility": "give it a body, or write `func.func private`",
 }

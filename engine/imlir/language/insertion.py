@@ -5,12 +5,12 @@ from __future__ import annotations
 import numbers
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from imlir.language.cells.translate import insertion_code
 from imlir.shared import bindings
+from imlir.shared.arrays import Array
 from imlir.shared.errors import Error, pointing_at
 from imlir.shared.syntax import python_text
 from imlir.shared.syntax.constants import dense, spell_nested, spell_number
@@ -117,11 +117,8 @@ def _spelling(tokens: Sequence[Token], at: int) -> list[Token] | None:
     element = _landing_type(tokens, at)
     if _is_numeric(value) and re.fullmatch(r"![\w$-]+", element or ""):
         return None  # It is spelled once the alias has been written out.
-    if (
-        element
-        and element.startswith("complex<")
-        and "complex.constant" in {t.text for t in tokens[max(at - 4, 0) : at]}
-    ):
+    near = tokens[max(at - 4, 0) : at]
+    if element and element.startswith("complex<") and any(t.text == "complex.constant" for t in near):
         return generated(_complex_parts(value, element.removeprefix("complex<")[:-1]), token.span, token.space)
     if is_array(value) and not isinstance(value, np.generic):
         value = np.asarray(value)
@@ -142,7 +139,7 @@ def _spelling(tokens: Sequence[Token], at: int) -> list[Token] | None:
     return generated(_text(value, element), token.span, token.space)
 
 
-def _array_attribute(array: np.ndarray[Any, Any], before: Sequence[Token]) -> str:
+def _array_attribute(array: Array, before: Sequence[Token]) -> str:
     """A `memref.global` has said the type already, and takes none."""
     if before[-1].text != ">":
         return attribute_text(array)
@@ -150,7 +147,7 @@ def _array_attribute(array: np.ndarray[Any, Any], before: Sequence[Token]) -> st
     return f"dense<{spell_nested(array.tolist(), element_of(spell(before[start:])))}>"
 
 
-def _complex_parts(value: Any, part: str) -> str:
+def _complex_parts(value: object, part: str) -> str:
     """`complex.constant` wants each part typed."""
     parts = (value.real, value.imag) if isinstance(value, complex | np.complexfloating) else value
     if isinstance(parts, list | tuple):
@@ -171,7 +168,7 @@ def _is_bare_list(tokens: Sequence[Token], at: int, items: Sequence[object]) -> 
     return is_index_list or any(isinstance(item, Handle) for item in items)
 
 
-def _sequence(items: Sequence[Any], token: Token, element: str | None) -> list[Token]:
+def _sequence(items: Sequence[object], token: Token, element: str | None) -> list[Token]:
     pieces = generated("[", token.span, token.space)
     for at, item in enumerate(items):
         pieces += generated(",", token.span, "") if at else []
@@ -208,7 +205,7 @@ def _landing_type(tokens: Sequence[Token], at: int) -> str | None:
     return element_of(spell(type_tokens))
 
 
-def _text(value: Any, element: str | None = None) -> str:
+def _text(value: object, element: str | None = None) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, numbers.Number | np.generic):
@@ -229,7 +226,7 @@ def type_text(value: object) -> str:
     return _text(slot_of(value).type if isinstance(value, Handle) else value)
 
 
-def attribute_text(value: Any) -> str:
+def attribute_text(value: object) -> str:
     """A Python value as an attribute. A `str` is MLIR text."""
     if value is None:
         return "unit"

@@ -33,9 +33,8 @@ def _files() -> dict[str, list[Path]]:
     paths = sorted(bindings.dialect_folder().glob("_*_ops_gen.py"))
     jaxlib = importlib.util.find_spec("jaxlib")
     for folder in (jaxlib and jaxlib.submodule_search_locations) or ():
-        paths += [
-            path for name in ("stablehlo", "chlo") for path in Path(folder).glob(f"mlir/dialects/_{name}_ops_gen.py")
-        ]
+        for name in ("stablehlo", "chlo"):
+            paths += Path(folder).glob(f"mlir/dialects/_{name}_ops_gen.py")
     files: dict[str, list[Path]] = {}
     for path in paths:
         stem = path.name.removeprefix("_").removesuffix("_ops_gen.py")

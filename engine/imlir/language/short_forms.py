@@ -1,22 +1,24 @@
-"""Where each op's syntax wants its types. A form is only ever a proposal: MLIR's parser judges it."""
+"""Where each op's syntax wants its types, and literal indices. A form is a proposal: MLIR's parser judges it."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from imlir.shared.syntax.tokens import Token, closer, find, outermost, split_commas, text_at, verbatim
-from imlir.shared.syntax.types import element_of
+from imlir.shared.errors import Error, Note, Span, counted
+from imlir.shared.syntax.tokens import Token, closer, covering, find, outermost, spell, split_commas, text_at, verbatim
+from imlir.shared.syntax.types import element_of, shaped
 from imlir.store.definitions import Slot
 
+INDEXED_OPS = frozenset({"tensor.extract", "tensor.insert", "memref.load", "memref.store"})
+"""They take literal indices, as in `tensor.extract %t[%i, 2]`."""
 # {0} is the first operand's type, {last} the last one's, {all} all of them, {rest} all but the first, {typed} those
 # outside square brackets; {result} is the first result's type and {results} all of them. `|` marks a form that goes
 # before the op's first region.
 _FUNCTIONAL = ": ({all}) -> ({results})"
 _FORMS = {
-    r".*\.constant|ub\.poison|memref\.(alloca?|get_global)|tensor\.(empty|from_elements|splat|generate)": [
-        ": {result}"
-    ],
+    r".*\.constant|ub\.poison|memref\.(alloca?|get_global)": [": {result}"],
+    r"tensor\.(empty|from_elements|splat|generate)": [": {result}"],
     r"vector\.(create_mask|constant_mask|from_elements|step)|linalg\.index|complex\.create": [": {result}"],
     r"arith\.select": [": {1}", ": {0}, {1}"],
     r"arith\.(\w*cast\w*|ext\w+|trunc\w+|\w+to\w+)|index\.cast[su]|complex\.bitcast": [": {0} to {result}"],
@@ -80,10 +82,6 @@ def forms_of(op_name: str, is_generic: bool) -> list[str]:
     return next((forms for pattern, forms in _FORMS.items() if re.fullmatch(pattern, op_name)), _ANY_OP)
 
 
-def needs_results(form: str) -> bool:
-    return "{result" in form
-
-
 def operands_in(tokens: Sequence[Token]) -> list[Slot]:
     return [token.held for token in tokens if isinstance(token.held, Slot)]
 
@@ -92,8 +90,8 @@ def placeholders(tokens: Sequence[Token]) -> list[str]:
     """Stand-ins for a result type that is not known yet. The parser accepts only one of the right kind."""
     types = [str(slot.type) for slot in operands_in(tokens)]
     element = element_of(types[0]) if types else "f32"
-    shaped = [f"{kind}<{max(len(types), 1)}x{element}>" for kind in ("tensor", "vector", "memref")]
-    return list(dict.fromkeys([*types[:1], *shaped, *types[1:3], f"complex<{element}>", element, "index"]))
+    containers = [f"{kind}<{max(len(types), 1)}x{element}>" for kind in ("tensor", "vector", "memref")]
+    return list(dict.fromkeys([*types[:1], *containers, *types[1:3], f"complex<{element}>", element, "index"]))
 
 
 def completed(tokens: Sequence[Token], form: str, results: Sequence[str]) -> list[Token] | None:
@@ -182,5 +180,31 @@ def entry_types(name: str, region: int, tokens: Sequence[Token], before: Sequenc
     return types if name == "stablehlo.while" else None
 
 
-def has_only_index_arguments(name: str) -> bool:
-    return name in ("tensor.generate", "tensor.pad")
+def with_index_values(tokens: Sequence[Token], constant: Callable[[int, Span], Slot]) -> list[Token]:
+    """One of `INDEXED_OPS`, checked against its operand's shape, with each literal replaced by a value."""
+    opener = find(tokens, "[")
+    if opener is None or not isinstance(source := tokens[opener - 1].held, Slot):
+        return list(tokens)
+    end = closer(tokens, opener)
+    indices = split_commas(tokens[opener + 1 : end])
+    type_ = shaped(source.type or "")
+    shape = type_.shape if type_ else None
+    defined = [Note(f"{source} is a `{source.type}`", source.span)]
+    if shape is not None and len(indices) != len(shape):
+        given = counted(len(indices), "index is", "indices are")
+        first = min(len(indices), len(shape))
+        problem = f"dimension {first} has none" if first < len(shape) else f"there is no dimension {first}"
+        message = f"{source} has {counted(len(shape), 'dimension')}, but {given} given: {problem}"
+        raise Error(message, covering(tokens[opener : end + 1]), notes=defined)
+    output = list(tokens[: opener + 1])
+    for dimension, index in enumerate(indices):
+        output += [Token("mark", ",", "", tokens[opener].span)] if dimension else []
+        if re.fullmatch(r"-?\d{1,18}", text := spell(index)):
+            size = shape[dimension] if shape else None
+            if int(text) < 0 or (size is not None and int(text) >= size):
+                extent = "" if size is None else f", whose size is {size}"
+                message = f"index {text} is out of bounds for dimension {dimension} of {source}{extent}"
+                raise Error(message, covering(index), notes=defined)
+            index = [constant(int(text), index[0].span).token(index[0].span)]
+        output += index
+    return [*output, *tokens[end:]]

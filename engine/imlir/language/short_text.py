@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from imlir.language import statements
 from imlir.language.aliases import written_out
 from imlir.language.builder import Builder
-from imlir.language.literal_indices import INDEXED_OPS, index_of
 from imlir.language.scope import Scope
+from imlir.language.short_forms import INDEXED_OPS
 from imlir.language.statements import Statement
 from imlir.language.type_completion import Completion
 from imlir.shared.errors import Error, Span
@@ -32,7 +32,7 @@ def shortened(text: str, builder: Builder) -> str:
     cutter = _Cutter(builder)
     with builder.expander.watched_by(cutter.watch):
         builder.expander.expand_symbols(symbols, Scope())
-    return _without_unused_indices(_edited(text, cutter.edits))
+    return "".join(map(_without_unused_indices, re.split(r"(?m)^(?= *func\.func )", _edited(text, cutter.edits))))
 
 
 class _Cutter:
@@ -62,9 +62,8 @@ class _Cutter:
             except Error:
                 is_same = False
             if is_same:
-                self.edits += [
-                    (_end(statement, tokens, cut[0] - 1), _end(statement, tokens, cut[-1]), "") for cut in attempt
-                ]
+                for cut in attempt:
+                    self.edits.append((_end(statement, tokens, cut[0] - 1), _end(statement, tokens, cut[-1]), ""))
                 return
 
     def _cut_results(self, function: Statement, tokens: Sequence[Token]) -> None:
@@ -72,9 +71,8 @@ class _Cutter:
         body = [token for region in function.regions for token in region.tokens]
         arrow, cuts = find(tokens, "->"), list(_cuts(tokens))
         is_plain = bool(cuts) and not any(tokens[at].text == "{" for at in cuts[0])
-        has_one_exit = [token.text for token in body if token.kind == "label" or token.text == "return"][-1:] == [
-            "return"
-        ]
+        exits = [token.text for token in body if token.kind == "label" or token.text == "return"]
+        has_one_exit = exits[-1:] == ["return"]
         if arrow and is_plain and has_one_exit and not any(token.text.endswith("call") for token in body):
             self.edits.append((tokens[arrow - 1].span, tokens[cuts[0][-1]].span, ""))
 
@@ -82,7 +80,7 @@ class _Cutter:
         opener, block = find(tokens, "["), self._builder.block
         for at in range(opener or 0, closer(tokens, opener) if opener else 0):
             slot = tokens[at].held
-            number = index_of(slot.constant) if isinstance(slot, Slot) else None
+            number = slot.index if isinstance(slot, Slot) else None
             visible = (outer.indices[number] for outer in (block.visible() if block else ()) if number in outer.indices)
             if next(visible, None) is slot is not None and _is_in_bounds(tokens, opener or 0, at):
                 self.edits.append((tokens[at].span._replace(width=0), tokens[at].span, str(number)))
@@ -91,7 +89,7 @@ class _Cutter:
 def _is_in_bounds(tokens: Sequence[Token], opener: int, at: int) -> bool:
     type_ = shaped(tokens[opener - 1].held.type)
     size = type_.sizes[(at - opener) // 2] if type_ else None
-    return size is None or (index_of(tokens[at].held.constant) or 0) < size
+    return size is None or (tokens[at].held.index or 0) < size
 
 
 def _end(statement: Statement, tokens: Sequence[Token], at: int) -> Span:
@@ -101,19 +99,15 @@ def _end(statement: Statement, tokens: Sequence[Token], at: int) -> Span:
 
 def _cuts(tokens: Sequence[Token]) -> Iterator[range]:
     """The runs of tokens that state types: inside `ins(...)` and the like, before a region, and at the end."""
-    level = list(outermost(tokens))
     start = None
-    for at in level:
+    for at in outermost(tokens):
+        follows_keyword = tokens[at - 1].text in ("ins", "outs") or tokens[at - 1].kind == "label"
         if start is None and tokens[at].text in (":", "->") and text_at(tokens, at + 1) != "[":
             start = at
         elif start is not None and (tokens[at].kind == "region" or tokens[at].text in ("{", "attributes", "reducer")):
             yield range(start, at)
             start = None
-        elif (
-            start is None
-            and tokens[at].text == "("
-            and (tokens[at - 1].text in ("ins", "outs") or tokens[at - 1].kind == "label")
-        ):
+        elif start is None and tokens[at].text == "(" and follows_keyword:
             colon = find(tokens[: closer(tokens, at)], ":", at + 1)
             if colon is not None:
                 yield range(colon, closer(tokens, at))
@@ -131,12 +125,8 @@ def _edited(text: str, edits: Sequence[_Edit]) -> str:
     return "".join(parts) + text[position:]
 
 
-def _without_unused_indices(text: str) -> str:
-    """Drop the constants at the top of a function that reading its literal indices would put there again."""
-    return "".join(map(_function_without_unused_indices, re.split(r"(?m)^(?= *func\.func )", text)))
-
-
-def _function_without_unused_indices(function: str) -> str:
+def _without_unused_indices(function: str) -> str:
+    """Drop the constants at its top that reading its literal indices would put there again."""
     header, _, body = function.partition("\n")
     leading = re.match(r"(?: *%[\w.$-]+ = arith\.constant \d+(?: : index)?\n)*", body)
     assert leading is not None

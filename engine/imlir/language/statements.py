@@ -51,6 +51,10 @@ class Statement:
         return bool(self.tokens) and self.tokens[0].kind == "string"
 
     @property
+    def is_label(self) -> bool:
+        return bool(self.tokens) and self.tokens[0].kind == "label"
+
+    @property
     def result_count(self) -> int:
         return sum(result.size for result in self.results)
 
@@ -76,6 +80,11 @@ def result_tokens(results: Sequence[Result]) -> list[Token]:
         tokens += [token._replace(space=token.space or " ")]
         tokens += [Token("mark", ":", "", token.span), Token("number", str(size), "", token.span)] if size != 1 else []
     return [*tokens, Token("mark", "=", " ", tokens[-1].span)] if tokens else []
+
+
+def assigned(results: Sequence[Result], op: Sequence[Token]) -> list[Token]:
+    """`%a, %b = op`, on the line of what comes before it."""
+    return [*result_tokens(results), op[0]._replace(space=" "), *op[1:]]
 
 
 def split(tokens: Sequence[Token]) -> Iterator[list[Token]]:

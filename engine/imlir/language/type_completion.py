@@ -3,16 +3,73 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from imlir.client.process import Worker
 from imlir.language import short_forms
 from imlir.language.inference import Inference, OpQuery
-from imlir.language.probing import Probe, Prober
 from imlir.language.statements import Statement, result_tokens
-from imlir.shared.errors import Error, MissingResultType, counted
+from imlir.shared.errors import Crash, Error, MissingResultType, counted
+from imlir.shared.protocol import requests
+from imlir.shared.protocol.modules import Probed
 from imlir.shared.syntax.generic import GenericOp
 from imlir.shared.syntax.tokens import Token, closer, outermost, spell, split_commas, text_at
+from imlir.store.definitions import Slot
+
+_STUB_REGION = "{ builtin.unrealized_conversion_cast to none }"
+Yields = tuple[tuple[str, ...], ...]
+"""For each region of an op, the operand types of its terminator."""
+
+
+@dataclass(frozen=True)
+class Probe(Probed):
+    operands: tuple[Slot, ...] = ()
+
+
+class Prober:
+    """Asks MLIR's parser about one statement, out of its context and without verifying it."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._parse = worker.remembering(self._parse_in_worker)
+        self.type = worker.remembering(self._canonical_type)
+
+    def probe(self, tokens: Sequence[Token], region: tuple[int, str] | None = None) -> Probe:
+        """Parse an op whose values are resolved. Its regions are stubs, but for `region`, an index and a text."""
+        slots: dict[Slot, str] = {}
+        parts = []
+        for token in tokens:
+            text = token.text
+            if token.kind == "region":
+                text = region[1] if region and region[0] == int(text) else _STUB_REGION
+            elif isinstance(token.held, Slot):
+                # Named by position, so that statements which differ only in their names share an answer.
+                text = slots.setdefault(token.held, f"%_{len(slots)}")
+            parts.append(" " + text if token.space else text)
+        arguments = ", ".join(f"{name}: {slot.type}" for slot, name in slots.items())
+        blocks = " ".join(f"{label}:" for label in dict.fromkeys(t.text for t in tokens if t.kind == "label"))
+        answer = self._parse(f"func.func @probe({arguments}) {{{''.join(parts)} {blocks} }}")
+        if answer.op is None:
+            return answer
+        by_name = {f"%arg{at}": slot for at, slot in enumerate(slots)}
+        return replace(answer, operands=tuple(by_name[name] for name in answer.op.operands))
+
+    def argument_type(self, tokens: Sequence[Token], region: int, name: str) -> str | None:
+        """The type of a region's argument that the op's own syntax declares: misused, the parser tells it."""
+        misuse = f"{{ builtin.unrealized_conversion_cast {name} : none to none }}"
+        told = re.search(r"prior uses: 'none' vs '(.*)'$", self.probe(tokens, (region, misuse)).complaint)
+        return told[1] if told else None
+
+    def _parse_in_worker(self, function: str) -> Probe:
+        try:
+            return Probe(**vars(self._worker.call("parsing", requests.probe(function))))
+        except Crash:
+            return Probe(None, "crash")
+
+    def _canonical_type(self, text: str) -> str:
+        return self._worker.call(f"parsing the type `{text[:80]}`", requests.canonical_type(text))
 
 
 @dataclass(frozen=True)
@@ -23,24 +80,16 @@ class Completion:
     is_inferred: bool = False
 
 
-@dataclass(frozen=True)
-class Surroundings:
-    """What inference needs to know beyond the op itself."""
-
-    symbol_type: Callable[[str], str | None]
-    yields: tuple[tuple[str, ...], ...] = ()
-
-
 class Completer:
-    def __init__(self, prober: Prober, inference: Inference) -> None:
+    def __init__(self, prober: Prober, inference: Inference, symbol_type: Callable[[str], str | None]) -> None:
         self._prober = prober
         self._inference = inference
+        self._symbol_type = symbol_type
 
     def split_given(self, tokens: Sequence[Token]) -> tuple[list[Token], tuple[str, ...] | None]:
         """The op without its `:: types`, and those types."""
-        at = next(
-            (at for at, token in enumerate(tokens) if token.text == "::" and not _is_nested_symbol(tokens, at)), None
-        )
+        # Before a symbol, as in `@m::@f`, it is MLIR's own.
+        at = next((at for at, t in enumerate(tokens) if t.text == "::" and text_at(tokens, at + 1)[:1] != "@"), None)
         if at is None:
             return list(tokens), None
         end = at + short_forms.before_first_region(tokens[at:])
@@ -58,7 +107,7 @@ class Completer:
             raise Error(f"`{spell(tokens)}` is not a type: {error.diagnostic.message}", tokens[0].span) from None
 
     def complete(
-        self, statement: Statement, tokens: list[Token], given: tuple[str, ...] | None, around: Surroundings
+        self, statement: Statement, tokens: list[Token], given: tuple[str, ...] | None, yields: Yields
     ) -> Completion:
         """`tokens` are the statement's own, with values resolved and groups typed."""
         as_written = self._prober.probe(tokens)
@@ -77,7 +126,7 @@ class Completer:
                     closest = candidate
                 continue
             derived = derived or probe.op
-            results = given if given is not None else self._infer(statement, probe, around)
+            results = given if given is not None else self._infer(statement, probe, yields)
             if probe.op.result_types != results:
                 candidate = short_forms.completed(tokens, form, results) or candidate
                 probe = self._prober.probe(candidate)
@@ -93,7 +142,7 @@ class Completer:
     ) -> Iterator[tuple[str, list[Token], Probe]]:
         for form in short_forms.forms_of(statement.name, statement.is_generic):
             tries: Iterator[Sequence[str]] = iter([given or ()])
-            if given is None and short_forms.needs_results(form):
+            if given is None and "{result" in form:
                 count = statement.result_count or int("-> ({results})" not in form)
                 tries = ([text] * count for text in short_forms.placeholders(tokens)[: None if count else 1])
             for results in itertools.islice(tries, 1 if statement.is_generic else None):
@@ -103,15 +152,14 @@ class Completer:
                     if probe.op:
                         break
 
-    def _infer(self, statement: Statement, probe: Probe, around: Surroundings) -> tuple[str, ...]:
-        assert probe.op is not None
-        may_have_unnamed_results = statement.is_generic or "call" in probe.op.name or _lacks_tensor_results(probe.op)
-        if not (statement.results or probe.op.result_types or may_have_unnamed_results):
+    def _infer(self, statement: Statement, probe: Probe, yields: Yields) -> tuple[str, ...]:
+        op = probe.op
+        assert op is not None
+        may_have_unnamed_results = statement.is_generic or "call" in op.name or _lacks_tensor_results(op)
+        if not (statement.results or op.result_types or may_have_unnamed_results):
             return ()
         constants = tuple(slot.constant for slot in probe.operands)
-        query = OpQuery(
-            probe.op.name, probe.op.operand_types, probe.op.attributes, around.yields, constants, around.symbol_type
-        )
+        query = OpQuery(op.name, op.operand_types, op.attributes, yields, constants, self._symbol_type)
         try:
             return self._inference.result_types(query)
         except MissingResultType as error:
@@ -122,8 +170,7 @@ class Completer:
         shown = [t._replace(text="{ ... }") if t.kind == "region" else t for t in statement.tokens]
         line = spell([*result_tokens(statement.results), *shown])
         types = ", ".join(["<type>"] * max(statement.result_count, 1))
-        what = "types" if statement.result_count > 1 else "type"
-        verb = "do" if statement.result_count > 1 else "does"
+        what, verb = ("types", "do") if statement.result_count > 1 else ("type", "does")
         return MissingResultType(
             f"the result {what} of `{statement.name}` {verb} not follow from its operands",
             statement.span,
@@ -147,10 +194,6 @@ def _lacks_tensor_results(op: GenericOp) -> bool:
     """Without its `-> type`, a linalg op on tensors parses, but has no result."""
     is_on_tensors = op.name.startswith("linalg.") and "".join(op.operand_types[-1:]).startswith("tensor<")
     return is_on_tensors and not op.result_types
-
-
-def _is_nested_symbol(tokens: Sequence[Token], at: int) -> bool:
-    return at + 1 < len(tokens) and tokens[at + 1].kind == "symbol"
 
 
 def _has_trailing_types(tokens: Sequence[Token]) -> bool:

@@ -10,12 +10,14 @@ import importlib
 import importlib.util
 import io
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, BinaryIO
 
 from imlir.shared import memory_files
 from imlir.shared.errors import Error, Lack
+from imlir.shared.ir_types import Attribute, Block, Native, Operation, Value
 
 VARIABLE = "IMLIR_BINDINGS"
 _DEFAULT = "torch_mlir"
@@ -54,17 +56,17 @@ class _OnFirstUse:
         return getattr(module, attribute)
 
 
-ir: Any = _OnFirstUse("ir")
-passmanager: Any = _OnFirstUse("passmanager")
-execution_engine: Any = _OnFirstUse("execution_engine")
-linalg: Any = _OnFirstUse("_mlir_libs._mlirDialectsLinalg")
-llvm: Any = _OnFirstUse("_mlir_libs._mlirDialectsLLVM")
-irdl: Any = _OnFirstUse("_mlir_libs._mlirDialectsIRDL")
-rewrite: Any = _OnFirstUse("rewrite")
+ir = _OnFirstUse("ir")
+passmanager = _OnFirstUse("passmanager")
+execution_engine = _OnFirstUse("execution_engine")
+linalg = _OnFirstUse("_mlir_libs._mlirDialectsLinalg")
+llvm = _OnFirstUse("_mlir_libs._mlirDialectsLLVM")
+irdl = _OnFirstUse("_mlir_libs._mlirDialectsIRDL")
+rewrite = _OnFirstUse("rewrite")
 
 
 @functools.cache
-def load(name: str) -> Any:
+def load(name: str) -> ModuleType:
     if not _has(name):
         raise lack(f"the module `{name}`")
     module = importlib.import_module(f"{package()}.{name}")
@@ -141,20 +143,19 @@ def prints_names() -> bool:
     return "use_name_loc_as_prefix" in ir.Operation.get_asm.__doc__
 
 
-def printed(operation: Any, *, with_names: bool = False, **options: Any) -> str:
+def printed(operation: Operation, *, with_names: bool = False, **options: object) -> str:
     """The text of verified IR. `options` are those of `Operation.print`."""
     if with_names and prints_names():
         options["use_name_loc_as_prefix"] = True
-    return _written(lambda file: operation.print(file=file, binary=True, assume_verified=True, **options)).decode(
-        errors="replace"
-    )
+    data = _written(lambda file: operation.print(file=file, binary=True, assume_verified=True, **options))
+    return data.decode(errors="replace")
 
 
-def bytecode(operation: Any) -> bytes:
+def bytecode(operation: Operation) -> bytes:
     return _written(operation.write_bytecode)
 
 
-def _written(write: Callable[[Any], None]) -> bytes:
+def _written(write: Callable[[BinaryIO | str], None]) -> bytes:
     """A Python file is called once for each token, which takes three times as long as a path. Not all take a path."""
     if not are_default():
         write(buffer := io.BytesIO())
@@ -164,28 +165,28 @@ def _written(write: Callable[[Any], None]) -> bytes:
         return file.read()
 
 
-def _update_ir(old: Any) -> None:
+def _update_ir(old: ModuleType) -> None:
     """Give bindings as old as LLVM 19's the methods that imlir uses."""
 
-    def block_of(op: Any) -> Any:
+    def block_of(op: Operation) -> Block:
         op = op.operation
         blocks = (block for region in op.parent.regions for block in region)
-        return next(block for block in blocks if any(member.operation is op for member in block))
+        return next(block for block in blocks if any(member.operation is op for member in block.operations))
 
-    def replace_all_uses_except(value: Any, new: Any, exception: Any) -> None:
+    def replace_all_uses_except(value: Value, new: Value, exception: Operation) -> None:
         for use in [use for use in value.uses if use.owner.operation is not exception.operation]:
             use.owner.operands[use.operand_number] = new
 
-    def items(attributes: Any) -> list[tuple[str, Any]]:
+    def items(attributes: Sequence[Native]) -> list[tuple[str, Attribute]]:
         return [(attributes[at].name, attributes[at].attr) for at in range(len(attributes))]
 
     class ByValue(type):
         """An operand is a plain `Value` there, and only its class method tells whether it is a result."""
 
-        def __instancecheck__(cls, value: Any, native: Any = old.OpResult) -> bool:
+        def __instancecheck__(cls, value: object, native: Native = old.OpResult) -> bool:
             return isinstance(value, old.Value) and native.isinstance(value)
 
-        def __call__(cls, value: Any, native: Any = old.OpResult) -> Any:
+        def __call__(cls, value: Value, native: Callable[[Value], Value] = old.OpResult) -> Value:
             return native(value)
 
     for kind in (old.Operation, old.OpView):
@@ -193,11 +194,11 @@ def _update_ir(old: Any) -> None:
         # These cannot move an op's location. Only the ops that imlir adds are affected.
         kind.location = property(kind.location.fget, lambda op, location: None)
     old.Value.replace_all_uses_except = replace_all_uses_except
-    old.OpResult = ByValue("OpResult", (), {})
+    vars(old)["OpResult"] = ByValue("OpResult", (), {})
     old.OpAttributeMap.items = items
     old.OpAttributeMap.get = lambda attributes, name, default=None: dict(items(attributes)).get(name, default)
 
 
-def _indexing_maps(op: Any) -> Any:
+def _indexing_maps(op: Operation) -> Attribute | None:
     """A named op remembers its maps once it has been verified."""
     return op.attributes.get("indexing_maps") or op.attributes.get("linalg.memoized_indexing_maps")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from imlir.shared.arrays import Array
 from imlir.shared.errors import Span
 from imlir.shared.syntax.tokens import Token
 
@@ -29,10 +30,12 @@ class Slot:
     spelling: str = ""
     """How text that is handed to MLIR refers to it."""
     op: Op | None = None
-    block: Any = None
+    block: object = None
     """The region that it belongs to, or `None` at top level."""
     constant: str | None = None
     """The generic text of its op, if that is a small constant."""
+    index: int | None = None
+    """Its number, if a literal index could stand for it."""
     is_inferred: bool = False
     owner: object = None
     """The store that holds it, until it is undone."""
@@ -67,7 +70,7 @@ class Op:
     references: frozenset[str] = frozenset()
     is_pure: bool = True
     results: tuple[Slot, ...] = ()
-    snapshot: Any = None
+    snapshot: Array | None = None
     """For `%a = $array`, the array. Its text is made only when the IR is asked for."""
     is_pending: bool = True
     was_interrupted: bool = False

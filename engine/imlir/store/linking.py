@@ -118,12 +118,9 @@ def dependencies(store: Store, results: Iterable[Slot], given: Collection[Slot] 
             ops.append(op)
             needed.update(op.operands)
             memory |= touched
-            symbols |= {name for name in op.references if _is_global(store.symbols.get(name))}
+            referred = filter(None, map(store.symbols.get, op.references))
+            symbols |= {symbol.name for symbol in referred if symbol.op_name.endswith(".global")}
     return [slot for slot in store.inputs if slot in needed and slot not in given], ops[::-1]
-
-
-def _is_global(symbol: Symbol | None) -> bool:
-    return symbol is not None and symbol.op_name.endswith(".global")
 
 
 def session_function(store: Store, *, elide: bool = False) -> str:

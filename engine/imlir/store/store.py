@@ -6,12 +6,14 @@ from collections import deque
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeVar
 
 from imlir.shared.protocol.modules import Symbol
 from imlir.store.definitions import Op, Slot
 
 UNDO_DEPTH = 1000
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 @dataclass
@@ -73,7 +75,7 @@ class Store:
         self._revert(unit)
         return unit
 
-    def set(self, table: MutableMapping[Any, Any], key: object, value: object) -> None:
+    def set(self, table: MutableMapping[K, V], key: K, value: V) -> None:
         """Change one of this store's dictionaries."""
         previous = table.get(key)
         self._unit.reversals.append(lambda: table.pop(key) if previous is None else table.update({key: previous}))

@@ -24,41 +24,9 @@ _BY_KIND = {
 }
 _TYPE = r"(?:[su]?i\d+|b?f\d+\w*|tf32|index|none|tensor|memref|vector|complex|tuple)"
 KEYWORDS = frozenset(
-    [
-        "affine_map",
-        "affine_set",
-        "array",
-        "attributes",
-        "call",
-        "ceildiv",
-        "dense",
-        "dense_resource",
-        "do",
-        "else",
-        "false",
-        "floordiv",
-        "func",
-        "in",
-        "ins",
-        "into",
-        "iter_args",
-        "loc",
-        "mod",
-        "module",
-        "nested",
-        "offset",
-        "outs",
-        "private",
-        "public",
-        "return",
-        "shared_outs",
-        "sparse",
-        "step",
-        "strided",
-        "to",
-        "true",
-        "unit",
-    ]
+    """affine_map affine_set array attributes call ceildiv dense dense_resource do else false floordiv func in ins
+    into iter_args loc mod module nested offset outs private public return shared_outs sparse step strided to
+    true unit""".split()  # noqa: SIM905
 )
 
 

@@ -16,56 +16,9 @@ from imlir.shared.syntax.tokens import Brackets, lex
 Kind = Literal["python", "escape", "comment", "mlir", "separator", "command", "value"]
 
 DIALECTS = frozenset(
-    [
-        "acc",
-        "affine",
-        "amdgpu",
-        "arith",
-        "arm_neon",
-        "arm_sme",
-        "arm_sve",
-        "async",
-        "bufferization",
-        "builtin",
-        "cf",
-        "chlo",
-        "complex",
-        "dlti",
-        "emitc",
-        "func",
-        "gpu",
-        "index",
-        "irdl",
-        "linalg",
-        "llvm",
-        "math",
-        "memref",
-        "ml_program",
-        "mpi",
-        "nvgpu",
-        "nvvm",
-        "omp",
-        "pdl",
-        "pdl_interp",
-        "ptr",
-        "quant",
-        "rocdl",
-        "scf",
-        "shape",
-        "shard",
-        "smt",
-        "sparse_tensor",
-        "spirv",
-        "stablehlo",
-        "tensor",
-        "tosa",
-        "transform",
-        "ub",
-        "vector",
-        "x86",
-        "xegpu",
-        "xevm",
-    ]
+    """acc affine amdgpu arith arm_neon arm_sme arm_sve async bufferization builtin cf chlo complex dlti emitc func
+    gpu index irdl linalg llvm math memref ml_program mpi nvgpu nvvm omp pdl pdl_interp ptr quant rocdl scf
+    shape shard smt sparse_tensor spirv stablehlo tensor tosa transform ub vector x86 xegpu xevm""".split()  # noqa: SIM905
 )
 
 SEPARATOR = re.compile(r"^[ \t]*// -----[ \t]*$", re.MULTILINE)

@@ -1,6 +1,6 @@
 """Turn a cell into Python of the same line count, in which MLIR statements and commands are calls.
 
-The calls go to `imlir.cells.CellRuntime`, which the namespace holds as `__imlir__`. Inside a `def`, the `%names` live
+The calls go to the session's `CellRuntime`, which the namespace holds as `__imlir__`. Inside a `def`, the `%names` live
 in a Python local, one for each depth of nesting, so that they have the scope that Python would give them.
 """
 

@@ -25,11 +25,9 @@ class OpQuery:
     """The type of a function or a global, by its `@name`."""
 
     def shaped(self, position: int) -> Shaped:
-        type_ = shaped(self.operand_types[position])
-        if type_ is None:
-            raise self.refusal(
-                f"operand #{position} must be a tensor, memref or vector, not `{self.operand_types[position]}`"
-            )
+        text = self.operand_types[position]
+        if (type_ := shaped(text)) is None:
+            raise self.refusal(f"operand #{position} must be a tensor, memref or vector, not `{text}`")
         return type_
 
     def attribute(self, name: str) -> str:
@@ -74,7 +72,3 @@ RULES: dict[str, Rule] = {}
 
 def rule(pattern: str) -> Callable[[Rule], Rule]:
     return lambda function: RULES.setdefault(pattern, function)
-
-
-def tensors(types: Sequence[str]) -> list[str]:
-    return [text for text in types if text.startswith("tensor<")]

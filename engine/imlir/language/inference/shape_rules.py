@@ -1,20 +1,27 @@
-"""Type rules for slices, views, reshapes and concatenation of tensors and memrefs."""
+"""Type rules for slices, views, reshapes and concatenation of tensors, memrefs and vectors."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
 
-from imlir.language.inference.query import OpQuery, Types, rule
-from imlir.shared.syntax.types import Shape, Shaped, numbers_in, row_major, times
+from imlir.language.inference.query import RULES, OpQuery, Types, rule
+from imlir.shared.syntax.types import Shape, Shaped, numbers_in, row_major, shaped, times
+
+RULES |= {
+    r"bufferization\.to_tensor": lambda op: [op.shaped(0).but(kind="tensor", extras=())],
+    r"sparse_tensor\.values": lambda op: [Shaped("memref", (None,), op.shaped(0).element)],
+    r"vector\.to_elements": lambda op: [op.shaped(0).element] * (_product(op.shaped(0).sizes) or 0),
+    r"llvm\.shufflevector": lambda op: [op.shaped(0).but(shape=(len(op.integers("mask")),))],
+}
 
 
-def total(sizes: Iterable[int | None]) -> int | None:
+def _total(sizes: Iterable[int | None]) -> int | None:
     sizes = list(sizes)
     return None if None in sizes else sum(filter(None, sizes))
 
 
-def product(sizes: Iterable[int | None]) -> int | None:
+def _product(sizes: Iterable[int | None]) -> int | None:
     sizes = list(sizes)
     return None if None in sizes else math.prod(size or 0 for size in sizes)
 
@@ -22,9 +29,8 @@ def product(sizes: Iterable[int | None]) -> int | None:
 def _per_dimension(op: OpQuery, name: str) -> Shape:
     sizes, rank = op.sizes(name), len(op.shaped(0).sizes)
     if len(sizes) != rank:
-        raise op.refusal(
-            f"`{op.operand_types[0]}` needs {rank} {name.removeprefix('static_')} values, not {len(sizes)}"
-        )
+        kind = name.removeprefix("static_")
+        raise op.refusal(f"`{op.operand_types[0]}` needs {rank} {kind} values, not {len(sizes)}")
     return sizes
 
 
@@ -40,7 +46,7 @@ def _subview(op: OpQuery) -> Types:
     if (layout := source.strided()) is None:
         return None
     strides, offset = layout
-    offset = total([offset, *map(_times_or_zero, _per_dimension(op, "static_offsets"), strides)])
+    offset = _total([offset, *map(_times_or_zero, _per_dimension(op, "static_offsets"), strides)])
     steps = map(_times_or_zero, _per_dimension(op, "static_strides"), strides)
     return [source.but(shape=_per_dimension(op, "static_sizes")).with_strides(steps, offset)]
 
@@ -68,7 +74,7 @@ def _transposed_view(op: OpQuery) -> Types:
 @rule(r"(tensor|memref)\.collapse_shape")
 def _collapse(op: OpQuery) -> Types:
     source, groups = op.shaped(0), op.groups("reassociation")
-    result = source.but(shape=tuple(product(source.sizes[axis] for axis in group) for group in groups))
+    result = source.but(shape=tuple(_product(source.sizes[axis] for axis in group) for group in groups))
     if source.layout is None:
         return _unless_encoded(result)
     if (layout := source.strided()) is None:
@@ -108,14 +114,14 @@ def _concat(op: OpQuery) -> Types:
     axis = op.integer("dim")
     columns = list(zip(*(op.shaped(at).sizes for at in range(len(op.operand_types))), strict=True))
     shape = [next((size for size in column if size is not None), None) for column in columns]
-    shape[axis] = total(columns[axis])
+    shape[axis] = _total(columns[axis])
     return [op.shaped(0).but(shape=tuple(shape))]
 
 
 @rule(r"tensor\.pad")
 def _pad(op: OpQuery) -> Types:
     columns = zip(op.shaped(0).sizes, _per_dimension(op, "static_low"), _per_dimension(op, "static_high"), strict=True)
-    return [op.shaped(0).but(shape=tuple(map(total, columns)))]
+    return [op.shaped(0).but(shape=tuple(map(_total, columns)))]
 
 
 @rule(r"tensor\.gather")
@@ -125,6 +131,31 @@ def _gather(op: OpQuery) -> Types:
     return [source.but(shape=(*op.shaped(1).sizes[:-1], *slice_))]
 
 
-@rule(r"bufferization\.to_tensor")
-def _as_tensor(op: OpQuery) -> Types:
-    return [op.shaped(0).but(kind="tensor", extras=())]
+@rule(r"vector\.outerproduct")
+def _outer_product(op: OpQuery) -> Types:
+    left, right = op.shaped(0), shaped(op.operand_types[1])
+    if right is None:
+        return [left]
+    return [left.but(shape=left.sizes + right.sizes, scalable=left.scalable | {1 + axis for axis in right.scalable})]
+
+
+@rule(r"vector\.transpose")
+def _transpose(op: OpQuery) -> Types:
+    source, order = op.shaped(0), op.integers("permutation")
+    scalable = frozenset(at for at, axis in enumerate(order) if axis in source.scalable)
+    return [source.but(shape=tuple(source.sizes[axis] for axis in order), scalable=scalable)]
+
+
+@rule(r"vector\.extract_strided_slice")
+def _vector_slice(op: OpQuery) -> Types:
+    source, sizes = op.shaped(0), op.sizes("sizes")
+    return [source.but(shape=sizes + source.sizes[len(sizes) :])]
+
+
+@rule(r"vector\.(de)?interleave")
+def _interleave(op: OpQuery) -> Types:
+    source = op.shaped(0)
+    *outer, last = source.sizes or (1,)
+    if op.name == "vector.interleave":
+        return [source.but(shape=(*outer, (last or 0) * 2))]
+    return [source.but(shape=(*outer, (last or 0) // 2))] * 2

@@ -26,6 +26,8 @@ class ParsedOp:
     label: str | None
     references: frozenset[str]
     is_pure: bool
+    index: int | None
+    """The number, if it is an `arith.constant` that a literal index could stand for."""
 
 
 @dataclass
@@ -55,6 +57,7 @@ class Symbol:
     has_body: bool
     members: Mapping[str, Symbol]
     """The symbols inside a module."""
+    is_private: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,8 +114,6 @@ class Probed:
 
     op: GenericOp | None
     complaint: str = ""
-    culprit: str = ""
-    """The text that the complaint points at."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from imlir.shared.arrays import Array
 from imlir.shared.errors import Error
 from imlir.shared.syntax.types import Shaped, bit_width, is_float, is_integer, shaped
 from imlir.shared.typespec import dtype_of, nearest
@@ -50,13 +51,13 @@ def _spell_float(number: float, element: str) -> str:
     return "0x" + np.array(number, dtype).tobytes()[::-1].hex().upper()
 
 
-def spell_nested(data: Any, element: str | None) -> str:
+def spell_nested(data: object, element: str | None) -> str:
     if isinstance(data, list):
         return f"[{', '.join(spell_nested(item, element) for item in data)}]"
     return spell_number(data, element)
 
 
-def dense(array: np.ndarray[Any, Any], type_: Shaped, *, elide: bool = False) -> str:
+def dense(array: Array, type_: Shaped, *, elide: bool = False) -> str:
     """An elements attribute, with its type."""
     if elide and array.size > SHOWN_ELEMENTS:
         return f"dense_resource<__elided__> : {type_}"
@@ -70,7 +71,7 @@ def dense(array: np.ndarray[Any, Any], type_: Shaped, *, elide: bool = False) ->
     return f"dense<{literal}> : {type_}"
 
 
-def constant_ops(array: np.ndarray[Any, Any], type_text: str, result: str, *, elide: bool = False) -> list[str]:
+def constant_ops(array: Array, type_text: str, result: str, *, elide: bool = False) -> list[str]:
     """Standard ops, one of which defines `result` as `array`."""
     type_ = shaped(type_text)
     if type_ is None:
@@ -93,7 +94,7 @@ def constant_ops(array: np.ndarray[Any, Any], type_text: str, result: str, *, el
     return filled if buffer == type_ else [*filled, f"{result} = memref.cast {name} : {buffer} to {type_}"]
 
 
-def _scalar(array: np.ndarray[Any, Any], element: str, result: str) -> list[str]:
+def _scalar(array: Array, element: str, result: str) -> list[str]:
     if part := re.fullmatch(r"complex<(\w+)>", element):
         real, imaginary = (f"{spell_number(x[()], part[1])} : {part[1]}" for x in (array.real, array.imag))
         return [f"{result} = complex.constant [{real}, {imaginary}] : {element}"]

@@ -2,29 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
-from imlir.shared.syntax.generic import op_names
 from imlir.shared.syntax.tokens import without_strings
 
 _PURE_DIALECTS = frozenset(
-    [
-        "affine",
-        "arith",
-        "chlo",
-        "complex",
-        "index",
-        "linalg",
-        "math",
-        "scf",
-        "shape",
-        "sparse_tensor",
-        "stablehlo",
-        "tensor",
-        "tosa",
-        "ub",
-        "vector",
-    ]
+    """affine arith chlo complex index linalg math scf shape sparse_tensor stablehlo tensor tosa ub vector""".split()  # noqa: SIM905
 )
 _EFFECT_IN_NAME = re.compile(r"print|\.out$|\.new$|custom_call|feed|send|recv|rng$|variable")
 _MEMORY_TYPE = re.compile(r"memref<|!llvm\.ptr|!ptr\.ptr")
@@ -33,18 +17,21 @@ _ONLY_READS = re.compile(
 )
 
 
-def is_pure(generic_text: str) -> bool:
-    has_memory = _MEMORY_TYPE.search(generic_text) and _MEMORY_TYPE.search(without_strings(generic_text))
-    return not has_memory and all(map(_is_pure_op, op_names(generic_text)))
-
-
-def _is_pure_op(name: str) -> bool:
+@functools.cache
+def is_pure(name: str) -> bool:
+    """Whether such an op has no effects, as long as it touches no memory and holds only pure ops."""
     in_pure_dialect = name.partition(".")[0] in _PURE_DIALECTS or name == "bufferization.alloc_tensor"
     return in_pure_dialect and not _EFFECT_IN_NAME.search(name)
 
 
 def is_memory(type_text: str) -> bool:
     return _MEMORY_TYPE.match(type_text) is not None
+
+
+@functools.lru_cache(maxsize=4096)
+def holds_memory(type_text: str) -> bool:
+    """At any depth. The bindings cannot look into a dialect's own type, such as `!async.value<memref<f32>>`."""
+    return _MEMORY_TYPE.search(without_strings(type_text)) is not None
 
 
 def may_write(op_name: str) -> bool:

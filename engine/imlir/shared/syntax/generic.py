@@ -8,14 +8,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from imlir.shared.syntax import types
-from imlir.shared.syntax.tokens import STRING, closer, generated, outermost, spell, split_commas, text_at, unquoted
+from imlir.shared.syntax.tokens import STRING, closer, find, generated, outermost, quoted, spell, split_commas, unquoted
 
+LARGEST_CONSTANT = 400
+"""The characters of a constant that is handed to type inference."""
 _REFERENCE = re.compile(rf"{STRING}|::@(?:[\w$.]+|{STRING})|@([\w$.]+|{STRING})")
 _OP_NAME = re.compile(r'^ *(?:%[^"\n]* = )?"([^"\n]+)"\(', re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class GenericOp:
+    """The bindings hand out no op that fails to verify, so such an op is read from its text."""
+
     name: str
     operands: tuple[str, ...]
     """Their `%names`."""
@@ -23,6 +27,21 @@ class GenericOp:
     """Properties too."""
     operand_types: tuple[str, ...]
     result_types: tuple[str, ...]
+
+    @property
+    def constant(self) -> str | None:
+        """Its generic text, if it is a small constant."""
+        if "const" not in self.name or self.operand_types:
+            return None
+        attributes = ", ".join(f"{quoted(name)} = {value}" for name, value in self.attributes.items())
+        text = f"{quoted(self.name)}() {{{attributes}}} : {types.function_type((), self.result_types)}"
+        return text if len(attributes) < LARGEST_CONSTANT and "__elided__" not in attributes else None
+
+    @property
+    def index(self) -> int | None:
+        """The number, if it is an `arith.constant` that a literal index could stand for."""
+        number = self.attributes.get("value", "").removesuffix(" : index")
+        return int(number) if self.name == "arith.constant" and len(self.attributes) == 1 and number.isdigit() else None
 
 
 def read_op(text: str) -> GenericOp:
@@ -42,9 +61,8 @@ def read_op(text: str) -> GenericOp:
             brace = colon + (tokens[colon].text == "<")
             for entry in split_commas(tokens[brace + 1 : closer(tokens, brace)]):
                 attributes[unquoted(entry[0].text)] = spell(entry[2:]) or "unit"
-    end = next((i for i in outermost(tokens, colon) if tokens[i].text == "loc" and text_at(tokens, i + 1) == "("), None)
     operands = tuple(token.text for token in tokens[start + 2 : operands_end] if token.kind == "value")
-    inputs, results = types.signature(spell(tokens[colon + 1 : end]))
+    inputs, results = types.signature(spell(tokens[colon + 1 : find(tokens, "loc", colon)]))
     return GenericOp(unquoted(tokens[start].text), operands, attributes, inputs, results)
 
 
@@ -60,13 +78,19 @@ def children(text: str) -> Iterator[str]:
 
 
 def references(text: str) -> frozenset[str]:
-    """The outermost names of the symbols that `text` refers to."""
+    """The outermost names of the symbols that `text` refers to. The bindings cannot list the uses of symbols."""
     return frozenset(unquoted(name) for name in _REFERENCE.findall(text) if name) if "@" in text else frozenset()
 
 
 def op_names(text: str) -> list[str]:
     """The names of all the ops in `text`, nested ones too."""
     return _OP_NAME.findall(text)
+
+
+def irdl_ops(dialect: str) -> list[str]:
+    """The names, without their prefix, of the ops that a stored `irdl.dialect` defines."""
+    ops = map(read_op, children(dialect))
+    return [unquoted(op.attributes["sym_name"]) for op in ops if op.name == "irdl.operation"]
 
 
 def without_outer_module(text: str) -> str:

@@ -69,9 +69,8 @@ def read(text: str, python_passes: Collection[str] = ()) -> Reading:
     if _RUN.search(text):
         lines = re.split(r"\n(?=[ \t]*//)", text)
         runs = [line.partition("RUN:")[2] if _RUN.match(line) else line for line in lines if not _is_comment(line)]
-        shell.reading.notes += [
-            f"`{line.split(chr(10))[0].strip()}` is not acted on" for line in filter(_is_comment, lines)
-        ]
+        comments = [line.split("\n")[0].strip() for line in filter(_is_comment, lines)]
+        shell.reading.notes += [f"`{comment}` is not acted on" for comment in comments]
         # A RUN line that starts with a flag or a pipe goes on from the one before.
         return shell.read("".join(f" {run}" if run.lstrip()[:1] in ("-", "|") else f" ; {run}" for run in runs))
     is_command = re.match(r"-|[^\s({,]*/|[\w.-]*-opt(-\d+)?(\s|$)|[\w.-]+\s+(%s|mlir-opt|\S+\.mlir\b)", text)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from imlir.shared.errors import Span
+from imlir.shared.ir_types import Attributes
 from imlir.shared.syntax.tokens import Token, closer, generated, spell, split_commas
 
 Shape = tuple[int | None, ...]
 NOWHERE = Span("", 0)
+DYNAMIC = -(2**63)
+"""How a list of sizes says that one of them is an operand."""
 
 
 @dataclass(frozen=True)
@@ -138,17 +141,14 @@ def llvm_signature(text: str) -> tuple[list[str], list[str]] | None:
     match = re.fullmatch(r"!llvm\.func<(.+?) \((.*)\)>", text)
     if match is None:
         return None
-    inputs, results = (
-        [item for item in split_list(part) if item not in ("void", "...")] for part in (match[2], match[1])
-    )
-    return [_prefixed(item) for item in inputs], [_prefixed(item) for item in results]
+    return _llvm_types(match[2]), _llvm_types(match[1])
 
 
-def _prefixed(text: str) -> str:
-    return re.sub(r"^(?=ptr|struct|array)", "!llvm.", text)
+def _llvm_types(text: str) -> list[str]:
+    return [re.sub(r"^(?=ptr|struct|array)", "!llvm.", t) for t in split_list(text) if t not in ("void", "...")]
 
 
-def symbol_type(attributes: Any) -> str | None:
+def symbol_type(attributes: Attributes | Mapping[str, str]) -> str | None:
     """The type of a function or a global, from the attributes of its op."""
     text = next((str(attributes[key]) for key in ("function_type", "type", "global_type") if key in attributes), None)
     return function_type(*llvm) if text and (llvm := llvm_signature(text)) else text
@@ -160,9 +160,6 @@ def _size(text: str) -> int | None:
 
 def _spelled(size: int | None) -> str:
     return "?" if size is None else str(size)
-
-
-DYNAMIC = -(2**63)
 
 
 def numbers_in(text: str) -> list[int]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from imlir.shared import bindings
 from imlir.shared.bindings import ir
-from imlir.shared.errors import Diagnostic, Error
+from imlir.shared.errors import Diagnostic, Error, Span
+from imlir.shared.ir_types import Module
 from imlir.shared.queries import diagnostic_of
 
 # A context never frees a constant or a location, so it is replaced once it has read this much.
@@ -47,7 +48,7 @@ def entered() -> Iterator[None]:
         yield
 
 
-def parse(source: str | bytes, *, unregistered: bool = True) -> Any:
+def parse(source: str | bytes, *, unregistered: bool = True) -> Module:
     """A verified module from text or bytecode. Raises `ir.MLIRError`."""
     global _bytes_read
     _bytes_read += len(source)
@@ -61,9 +62,16 @@ def parse(source: str | bytes, *, unregistered: bool = True) -> Any:
         ir.Context.current.allow_unregistered_dialects = True
 
 
-def load(source: str | bytes) -> Any:
+def load(source: str | bytes) -> Module:
     """A module from IR that carries its own locations."""
-    try:
+    with diagnosing(lambda span: span):
         return parse(source)
+
+
+@contextmanager
+def diagnosing(place: Callable[[Span], Span | None] = lambda span: None) -> Iterator[None]:
+    """Turn MLIR's errors into ours. `place` maps their positions to the user's text."""
+    try:
+        yield
     except ir.MLIRError as error:
-        raise Error.of(diagnostic_of(error)) from None
+        raise Error.of(diagnostic_of(error, place)) from None

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from imlir.shared import queries
 from imlir.shared.bindings import ir, passmanager
 from imlir.shared.errors import Error
+from imlir.shared.ir_types import Native, Operation, Type, Value
 from imlir.shared.protocol.modules import InferredTypes, Probed
 from imlir.shared.syntax import generic
-from imlir.shared.syntax.types import element_of, shaped
 from imlir.worker.ir import context
 
 _WRONG_INPUT = re.compile(
@@ -35,10 +34,9 @@ def infer(
     if any(re.match(r"dense<.*complex<", text, re.DOTALL) for text in attributes.values()):
         # The bindings cannot hold such an attribute.
         return InferredTypes(None, attributes)
-    try:
-        return _Trial(name, operand_types, attributes, constants).answer()
-    except ir.MLIRError as error:
-        raise Error.of(queries.diagnostic_of(error, lambda span: None)) from None
+    with context.diagnosing():
+        trial = _Trial(name, operand_types, attributes, constants)
+        return InferredTypes(trial.result_types(), {key: str(value) for key, value in trial.attributes.items()})
 
 
 class _Trial:
@@ -58,14 +56,9 @@ class _Trial:
         for at, op in zip([at for at, text in enumerate(constants) if text], constant_ops, strict=True):
             self.operands[at] = op.results[0]
 
-    def answer(self) -> InferredTypes:
-        return InferredTypes(self._types(), {key: str(value) for key, value in self.attributes.items()})
-
-    def _build(self, results: Sequence[Any] | None) -> Any:
-        place = ir.InsertionPoint(self.end)
-        return ir.Operation.create(
-            self.name, results, self.operands, self.attributes, ip=place, infer_type=results is None
-        )
+    def _build(self, results: Sequence[Type] | None) -> Operation:
+        with ir.InsertionPoint(self.end):
+            return ir.Operation.create(self.name, results, self.operands, self.attributes, infer_type=results is None)
 
     def _complaint(self, result_count: int) -> tuple[str, bool]:
         """What the verifier says of the op with `none` for its results, and whether it can infer types."""
@@ -75,11 +68,15 @@ class _Trial:
             complaint = ""
         except ir.MLIRError as error:
             complaint = error.error_diagnostics[0].message
-        can_infer = _implements(ir.InferTypeOpInterface, op)
+        try:
+            ir.InferTypeOpInterface(op)
+            can_infer = True
+        except ValueError:
+            can_infer = False
         op.erase()
         return complaint, can_infer
 
-    def _types(self) -> tuple[str, ...] | None:
+    def result_types(self) -> tuple[str, ...] | None:
         # Inference trusts its input and crashes on a wrong one. The verifier looks at operands and attributes before
         # it looks at results, so it can vouch for them first.
         count = 1
@@ -102,7 +99,7 @@ class _Trial:
     def _from_type_interface(self) -> tuple[str, ...] | None:
         said: list[str] = []
 
-        def listen(diagnostic: Any) -> bool:
+        def listen(diagnostic: Native) -> bool:
             said.append(diagnostic.message)
             return True
 
@@ -117,7 +114,7 @@ class _Trial:
 
     def _from_shaped_interface(self, count: int) -> tuple[str, ...] | None:
         """The bindings cannot hand this interface an op's properties, so the pass that calls it does."""
-        elements = [element_of(str(operand.type)) for operand in self.operands]
+        elements = [str(queries.element_type(operand.type)) for operand in self.operands]
         suffix = self.name.removeprefix("tosa.")
         choose = next((f for pattern, f in _TOSA_ELEMENTS.items() if re.fullmatch(pattern, suffix)), lambda e: e[0])
         element = choose(elements) if elements else None
@@ -125,40 +122,33 @@ class _Trial:
             element = elements[2]
         if element is None:
             return None
-        self._build([ir.Type.parse(f"tensor<*x{element}>")] * count)
+        self._build([ir.UnrankedTensorType.get(ir.Type.parse(element))] * count)
         manager = passmanager.PassManager.parse("builtin.module(func.func(tosa-infer-shapes))")
         manager.enable_verifier(False)
         self.module.operation.verify()
         manager.run(self.module.operation)
         # Handles may not outlive a pass.
         *_, op, _ = self.module.body.operations[0].regions[0].blocks[0].operations
-        types = tuple(str(result.type) for result in op.results)
-        is_unranked = [(type_ := shaped(text)) is not None and type_.shape is None for text in types]
-        has_unranked_operand = any("<*x" in str(operand.type) for operand in op.operands)
-        return types if has_unranked_operand or not any(is_unranked) else None
+        is_unranked = _any_unranked(op.results) and not _any_unranked(op.operands)
+        return None if is_unranked else tuple(str(result.type) for result in op.results)
 
 
-def _implements(interface: Any, op: Any) -> bool:
-    try:
-        interface(op)
-    except ValueError:
-        return False
-    return True
+def _any_unranked(values: Sequence[Value]) -> bool:
+    return any(isinstance(value.type, ir.UnrankedTensorType) for value in values)
 
 
 def probe(function: str) -> Probed:
     # The bindings always verify. A wrapper that fails first stops that, and the error's note prints all inside it.
-    text = f'"func.func"() ({{ {function} }}) : () -> ()'.replace("\n", " ").encode(errors="replace")
+    text = f'"func.func"() ({{ {function} }}) : () -> ()'.replace("\n", " ").encode(errors="replace").decode()
     try:
-        context.parse(text.decode())
+        context.parse(text)
     except ir.MLIRError as error:
         if not error.error_diagnostics:
             return Probed(None, str(error))
         first = error.error_diagnostics[0]
         place = queries.span_of(first.location)
-        column = place.column if place else 0
-        if column != 1 or not first.notes:
-            return Probed(None, first.message, text[column - 1 :][:40].decode(errors="replace"))
+        if not (place and place.column == 1 and first.notes):
+            return Probed(None, first.message)
         (probe,) = generic.children(first.notes[0].message.partition("\n")[2])
         ops = list(generic.children(probe))
         return Probed(generic.read_op(ops[0])) if len(ops) == 1 else Probed(None, "not one op")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import re
-from typing import Any
 
 from imlir.shared import bindings
+from imlir.shared.ir_types import Module, Operation
 from imlir.shared.syntax.constants import SHOWN_ELEMENTS
 from imlir.shared.syntax.names import DOLLAR, NAME_JOINER, NUMBER_MARK
 from imlir.shared.syntax.tokens import STRING
@@ -19,16 +19,13 @@ def print_module(source: str | bytes, generic: bool = False, elide: bool = False
     return text_of(context.load(source), generic, elide)
 
 
-def text_of(module: Any, generic: bool = False, elide: bool = False) -> str:
+def text_of(module: Module, generic: bool = False, elide: bool = False) -> str:
     limit = SHOWN_ELEMENTS if elide else None
     text = bindings.printed(
         module.operation, with_names=True, print_generic_op_form=generic, large_elements_limit=limit
     )
-    for mark, restore in (
-        (NAME_JOINER, _with_names_apart),
-        (f"%{NUMBER_MARK}", _with_own_numbers),
-        (DOLLAR, _with_dollars),
-    ):
+    restorers = {NAME_JOINER: _with_names_apart, f"%{NUMBER_MARK}": _with_own_numbers, DOLLAR: _with_dollars}
+    for mark, restore in restorers.items():
         if mark in text:
             text = "".join(map(restore, re.split(r'(?m)^(?= *"?\w+\.func\b)', text)))
     return text
@@ -38,7 +35,7 @@ def to_bytecode(source: str | bytes) -> bytes:
     return bytecode_of(context.load(source))
 
 
-def bytecode_of(module: Any) -> bytes:
+def bytecode_of(module: Module | Operation) -> bytes:
     return bindings.bytecode(module.operation)
 
 
@@ -65,11 +62,8 @@ def _with_names_apart(function: str) -> str:
     def name(joined: str, number: int, hint: int) -> str:
         if (joined, number) not in chosen:
             # The printer's suffix for a name used twice lands on the last part.
-            parts = (
-                re.sub(r"_\d+$", "", joined).split(NAME_JOINER)
-                if _repeats(joined, taken)
-                else joined.split(NAME_JOINER)
-            )
+            stem = re.sub(r"_\d+$", "", joined)
+            parts = (stem if stem in taken else joined).split(NAME_JOINER)
             wanted = parts[min(hint, len(parts) - 1)]
             wanted = f"_{wanted}" if wanted[:1].isdigit() or not wanted else wanted
             free = next(n for n in (wanted, *(f"{wanted}_{k}" for k in range(len(taken) + 1))) if n not in taken)
@@ -92,8 +86,3 @@ def _with_names_apart(function: str) -> str:
         return name(joined, 0, singles[stem] % (stem.count(NAME_JOINER) + 1))
 
     return _VALUE.sub(replace, function)
-
-
-def _repeats(joined: str, taken: set[str]) -> bool:
-    stem = re.sub(r"_\d+$", "", joined)
-    return stem != joined and stem in taken

@@ -388,6 +388,20 @@ def test_a_long_reduction_keeps_its_rounding_mode(session):
     assert session["@f"](np.full(2**20, 1e-20, np.float32), 1) == 1 + 2**20 * 2**-23
 
 
+def test_floats_of_128_bits_pass_through_the_expansions(session):
+    session.execute("""func.func @f(%x: vector<2xf32>, %n: i64, %h: f16) {
+      %wide = arith.extf %x : vector<2xf32> to vector<2xf128>
+      %start = arith.sitofp %n : i64 to f128
+      %all = vector.contract {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>, affine_map<(i) -> ()>],
+          iterator_types = ["reduction"], kind = #vector.kind<mul>} %wide, %wide, %start
+          : vector<2xf128>, vector<2xf128> into f128
+      %r = arith.truncf %all : f128 to f64
+      %sum = math.fma %h, %h, %h : f16
+      return %r, %sum
+    }""")
+    assert [float(result) for result in session["@f"](np.float32([2, 3]), 5, 3)] == [180, 12]
+
+
 def test_ops_on_small_floats(session):
     session.execute("""func.func @f(%x: f32, %scale: f8E8M0FNU, %y: f8E4M3FN) {
       %small = arith.scaling_truncf %x, %scale : f32, f8E8M0FNU to f4E2M1FN

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from typing import Any
 
 from imlir.shared import bindings, queries
 from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Operation
 from imlir.shared.syntax import newer_stablehlo
 from imlir.worker.ir import context, editing
 
@@ -37,11 +37,11 @@ def plain_stablehlo(generic: str, taken: Collection[str]) -> str:
     return bindings.printed(module.operation)
 
 
-def _in_known_ops(op: Any) -> str:
+def _in_known_ops(op: Operation) -> str:
     name, type_ = op.name.partition(".")[2], op.result.type
     if not isinstance(type_.element_type, ir.ComplexType):
         return f"%r0 = math.{name} {', '.join(f'%a{at}' for at in range(len(op.operands)))} : {type_}"
-    parts = editing.shaped_type(op.result).but(element=str(type_.element_type.element_type))
+    parts = queries.with_element(type_, type_.element_type.element_type)
     first, whole, scaled, last = (
         ("", "%a0", "%power", f"%r0 = stablehlo.exponential %power : {type_}")
         if name == "exp2"
@@ -51,7 +51,7 @@ def _in_known_ops(op: Any) -> str:
     return f"""{first}
         %re = stablehlo.real {whole} : ({type_}) -> {parts}
         %im = stablehlo.imag {whole} : ({type_}) -> {parts}
-        %factor = "chlo.constant_like"(%re) {{value = {factor} : {parts.element}}} : ({parts}) -> {parts}
+        %factor = "chlo.constant_like"(%re) {{value = {factor} : {parts.element_type}}} : ({parts}) -> {parts}
         %new_re = stablehlo.multiply %re, %factor : {parts}
         %new_im = stablehlo.multiply %im, %factor : {parts}
         {scaled} = stablehlo.complex %new_re, %new_im : {type_}

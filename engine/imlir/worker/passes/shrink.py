@@ -5,14 +5,13 @@ Ops are named by their position in a walk, outer ones first.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from imlir.shared import queries
 from imlir.shared.bindings import ir, passmanager
+from imlir.shared.ir_types import Module, Operation, Type, Value
 from imlir.shared.protocol.passes import StageRecord
 from imlir.shared.syntax.generic import references
-from imlir.shared.syntax.types import element_of, is_float, is_integer, shaped
 from imlir.worker.ir import builder, context, editing
 from imlir.worker.passes.pipeline import record_of
 
@@ -43,20 +42,19 @@ def without_ops(bytecode: bytes, positions: range, style: str, entry: str | None
     return _candidate(module)
 
 
-def _loop_counters(module: Any) -> set[Any]:
+def _loop_counters(module: Module) -> set[Operation]:
     """The ops that may decide when a loop ends. A program without one would be run until it is overdue."""
     waiting = []
     for op in queries.operations(module)[1:]:
         if len(op.successors) or op.name == "scf.condition" or (op.name, op.parent.name) == ("scf.yield", "scf.while"):
-            waiting += [value for value in op.operands if is_integer(str(value.type))]
+            waiting += [value for value in op.operands if isinstance(value.type, ir.IntegerType | ir.IndexType)]
         elif op.name == "scf.for":
             waiting.append(op.operands[2])
     found = set()
     while waiting:
-        owner = waiting.pop().owner
-        if not isinstance(owner, ir.Block) and owner.operation not in found:
-            found.add(owner.operation)
-            waiting += owner.operands
+        if (producer := queries.producer(waiting.pop())) and producer not in found:
+            found.add(producer)
+            waiting += producer.operands
     return found
 
 
@@ -64,7 +62,7 @@ def with_region_inlined(bytecode: bytes, position: int, region: int) -> StageRec
     """A loop or a branch gives way to one run of its body."""
     module = context.load(bytecode)
     op = queries.operations(module)[1:][position]
-    *body, terminator = [inner.operation for inner in op.regions[region].blocks[0].operations]
+    *body, terminator = queries.ops_of(op.regions[region].blocks[0])
     for argument in op.regions[region].blocks[0].arguments:
         if not _replace(argument, _stand_in(op, argument.type, "first operand")):
             return None
@@ -80,8 +78,7 @@ def with_branch_taken(bytecode: bytes, position: int, successor: int) -> StageRe
     """A conditional branch goes one way, and the blocks that then follow each other become one."""
     module = context.load(bytecode)
     branch = queries.operations(module)[1:][position]
-    sizes = list(branch.attributes["operandSegmentSizes"])
-    operands = list(branch.operands)[sum(sizes[: successor + 1]) :][: sizes[successor + 1]]
+    operands = queries.operand_groups(branch)[successor + 1]
     way = {"successors": [branch.successors[successor]], "loc": branch.location, "ip": ir.InsertionPoint(branch)}
     ir.Operation.create(branch.name.replace("cond_", ""), [], operands, **way)
     branch.erase()
@@ -92,7 +89,7 @@ def with_branch_taken(bytecode: bytes, position: int, successor: int) -> StageRe
     return _candidate(module)
 
 
-def _merge(jump: Any) -> None:
+def _merge(jump: Operation) -> None:
     """The bindings cannot erase a block, so the emptied one gets the jump, and is left for `_sweep`."""
     block = jump.successors[0]
     if len(block.predecessors) == 1 and block != jump.block:
@@ -103,7 +100,7 @@ def _merge(jump: Any) -> None:
         block.append(jump)
 
 
-def _sweep(module: Any) -> None:
+def _sweep(module: Module) -> None:
     """Drops unused ops and unreachable blocks."""
     passmanager.PassManager.parse("builtin.module(trivial-dce)").run(module.operation)
 
@@ -119,7 +116,7 @@ def returning_early(bytecode: bytes, entry: str, count: int) -> StageRecord | No
     """The entry keeps its first `count` ops, and returns the results of the last of them."""
     module = context.load(bytecode)
     function = editing.top_level(module, "func.func")[entry]
-    ops = [op.operation for op in function.regions[0].blocks[0].operations]
+    ops = queries.ops_in(function)
     results = list(ops[count - 1].results)
     builder.Builder(ops[-1]).op("func.return", results)
     for op in reversed(ops[count:]):
@@ -137,7 +134,7 @@ def body_length(bytecode: bytes, entry: str) -> int:
     function = editing.top_level(module, "func.func").get(entry)
     if function is None or len(function.regions[0].blocks) != 1 or entry in references(queries.generic_text(module)):
         return 0
-    return len(function.regions[0].blocks[0].operations) - 1
+    return len(queries.ops_in(function)) - 1
 
 
 def inlinable_regions(bytecode: bytes) -> list[tuple[int, int]]:
@@ -151,7 +148,7 @@ def inlinable_regions(bytecode: bytes) -> list[tuple[int, int]]:
     ]
 
 
-def _candidate(module: Any) -> StageRecord | None:
+def _candidate(module: Module) -> StageRecord | None:
     try:
         module.operation.verify()
     except ir.MLIRError:
@@ -159,33 +156,37 @@ def _candidate(module: Any) -> StageRecord | None:
     return record_of(module, "input")
 
 
-def _is_used(value: Any) -> bool:
+def _is_used(value: Value) -> bool:
     return next(iter(value.uses), None) is not None
 
 
-def _replace(value: Any, stand_in: Any) -> bool:
+def _replace(value: Value, stand_in: Value | None) -> bool:
     if stand_in is not None:
         value.replace_all_uses_with(stand_in)
     return not _is_used(value)
 
 
-def _remove(op: Any, style: str) -> bool:
+def _remove(op: Operation, style: str) -> bool:
     if not all(_replace(result, _stand_in(op, result.type, style)) for result in op.results if _is_used(result)):
         return False
     op.erase()
     return True
 
 
-def _stand_in(op: Any, type_: Any, style: str) -> Any:
-    operands: Sequence[Any] = list(op.operands)
-    preferred = {"first operand": operands, "last operand": operands[::-1], "argument": _arguments(op)}[style]
+def _stand_in(op: Operation, type_: Type, style: str) -> Value | None:
+    operands = list(op.operands)
+    preferred: Iterable[Value] = {
+        "first operand": operands,
+        "last operand": operands[::-1],
+        "argument": _arguments(op),
+    }[style]
     for values in (preferred, _earlier_results(op), _arguments(op)):
         if (found := next((value for value in values if value.type == type_), None)) is not None:
             return found
-    return None if op.name.endswith(".constant") else _one(op, str(type_))
+    return None if op.name.endswith(".constant") else _one(op, type_)
 
 
-def _enclosing(op: Any) -> Iterator[Any]:
+def _enclosing(op: Operation) -> Iterator[Operation]:
     """`op` and the ops around it, as far out as values are visible."""
     while op.parent is not None:
         yield op
@@ -194,13 +195,13 @@ def _enclosing(op: Any) -> Iterator[Any]:
             return
 
 
-def _arguments(op: Any) -> Iterator[Any]:
+def _arguments(op: Operation) -> Iterator[Value]:
     for outer in _enclosing(op):
         yield from outer.block.arguments
         yield from outer.block.region.blocks[0].arguments
 
 
-def _earlier_results(op: Any) -> Iterator[Any]:
+def _earlier_results(op: Operation) -> Iterator[Value]:
     for outer in _enclosing(op):
         for earlier in outer.block.operations:
             if earlier.operation == outer:
@@ -208,13 +209,11 @@ def _earlier_results(op: Any) -> Iterator[Any]:
             yield from earlier.results
 
 
-def _one(op: Any, type_text: str) -> Any:
+def _one(op: Operation, type_: Type) -> Value | None:
     """A constant, where the type has one. It is 1, since 0 would hide a product and cannot divide."""
-    parts, element = shaped(type_text), element_of(type_text)
-    if parts and (parts.kind == "memref" or parts.extras or parts.shape is None or None in parts.shape):
-        return None
-    if not (is_float(element) or is_integer(element)) or element.startswith(("si", "ui")):
-        return None
-    literal = "1.0" if is_float(element) else "1"
-    value = f"{f'dense<{literal}>' if parts else literal} : {type_text}"
-    return builder.Builder(op).value("arith.constant", [], type_text, value=value)
+    is_dense = isinstance(type_, ir.RankedTensorType) and type_.has_static_shape and type_.encoding is None
+    element = type_.element_type if is_dense or isinstance(type_, ir.VectorType) else type_
+    if isinstance(element, ir.IndexType) or (isinstance(element, ir.IntegerType) and element.is_signless):
+        return builder.Builder(op).constant(1, type_)
+    is_float = isinstance(element, ir.FloatType) or queries.is_one_of(element, "f80", "f128")
+    return builder.Builder(op).constant(1.0, type_) if is_float else None

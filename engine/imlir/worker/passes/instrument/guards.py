@@ -8,19 +8,18 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from imlir.shared import queries
 from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Operation, Value
 from imlir.shared.protocol.programs import Guarded, Program
 from imlir.worker.ir.builder import Builder
 from imlir.worker.ir.printing import bytecode_of
 from imlir.worker.passes.instrument import perturb
-from imlir.worker.passes.instrument.perturb import element_type, with_element
+from imlir.worker.passes.lowering.rounding import float_width
 
 _LARGEST_SIZE = 1 << 12
 _MOST_ITERATIONS = 1 << 20
-_INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule")
 _FLOAT_PREDICATES = ("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord")
 _UNGUARDED = (
     r"llvm\.(getelementptr|inttoptr|(extract|insert)element|alloca|call|intr\.(mem|masked|ctlz|cttz|abs|assume).*)"
@@ -28,7 +27,7 @@ _UNGUARDED = (
 )
 _MAY_NOT_END = r"(cf|llvm)\.(br|cond_br|switch)|(func|llvm)\.call.*"
 
-Conditions = Iterator[tuple[Any, str]]
+Conditions = Iterator[tuple[Value, str]]
 """Each is true in the lanes that are defined, and has the words for when it is not."""
 
 
@@ -53,140 +52,137 @@ def guarded(program: Program, limits_work: bool) -> Guarded:
     }
     for op in filter(perturb.can_be_instrumented, ops):
         for rule, place in rules[op.name]:
-            for holds, fault in rule(_Site(op), op):
+            for holds, fault in rule(_GuardBuilder(op), op):
                 place(op, holds, f"`{op.name}` {fault}")
     has_guards = len(queries.operations(module)) > len(ops)
     may_not_end = any(re.fullmatch(_MAY_NOT_END, name) for name in names)
     return Guarded(bytecode_of(module) if has_guards else None, is_complete, is_exact, may_not_end)
 
 
-class _Site(Builder):
-    def binary(self, name: str, left: Any, right: Any) -> Any:
+class _GuardBuilder(Builder):
+    def binary(self, name: str, left: Value, right: Value | int) -> Value:
         right = self.constant(right, left.type) if isinstance(right, int) else right
         return self.value(f"arith.{name}", [left, right], left.type)
 
-    def compare(self, predicate: str, left: Any, right: Any) -> Any:
-        is_float = isinstance(element_type(left), ir.FloatType)
-        if isinstance(right, int):
-            right = self.constant(f"{right}.0" if is_float else right, left.type)  # type: ignore[arg-type]
-        name, predicates = ("arith.cmpf", _FLOAT_PREDICATES) if is_float else ("arith.cmpi", _INTEGER_PREDICATES)
-        return self.value(name, [left, right], with_element(left, "i1"), predicate=f"{predicates.index(predicate)}")
+    def compare_floats(self, left: Value, predicate: str, right: Value | int) -> Value:
+        right = self.constant(f"{right}.0", left.type) if isinstance(right, int) else right
+        code = f"{_FLOAT_PREDICATES.index(predicate)} : i64"
+        return self.value("arith.cmpf", [left, right], queries.with_element(left.type, "i1"), predicate=code)
 
-    def resized(self, value: Any, width: int, is_signed: bool = True) -> Any:
-        if isinstance(element_type(value), ir.IndexType):
-            value = self.value("arith.index_cast", [value], with_element(value, "i64"))
+    def resized(self, value: Value, width: int, is_signed: bool = True) -> Value:
+        if isinstance(queries.element_type(value.type), ir.IndexType):
+            value = self.value("arith.index_cast", [value], queries.with_element(value.type, "i64"))
         if width == _width(value):
             return value
         name = "trunci" if width < _width(value) else "extsi" if is_signed else "extui"
-        return self.value(f"arith.{name}", [value], with_element(value, f"i{width}"))
+        return self.value(f"arith.{name}", [value], queries.with_element(value.type, f"i{width}"))
 
-    def fits(self, value: Any, width: int, is_signed: bool) -> Any:
-        return self.compare("eq", self.resized(self.resized(value, width), _width(value), is_signed), value)
+    def fits(self, value: Value, width: int, is_signed: bool) -> Value:
+        return self.holds(self.resized(self.resized(value, width), _width(value), is_signed), "eq", value)
 
-    def require(self, holds: Any, message: str) -> None:
+    def require(self, holds: Value, message: str) -> None:
         if isinstance(holds.type, ir.VectorType):
             flat = self.value("vector.shape_cast", [holds], f"vector<{math.prod(holds.type.shape)}xi1>")
             holds = self.value("vector.reduction", [flat], "i1", kind="#vector.kind<and>")
         self.op("cf.assert", [holds], msg=ir.StringAttr.get(message))
 
 
-def _at_once(op: Any, holds: Any, message: str) -> None:
-    _Site(op).require(holds, message)
+def _at_once(op: Operation, holds: Value, message: str) -> None:
+    _GuardBuilder(op).require(holds, message)
 
 
-def _where_used(op: Any, holds: Any, message: str) -> None:
+def _where_used(op: Operation, holds: Value, message: str) -> None:
     """Poison does no harm if it is only offered to a `select` that takes the other value."""
     uses = [(use.owner.operation, use.operand_number) for result in op.results for use in result.uses]
-    if not all(user.name == "arith.select" and at and user.operands[0].type == holds.type for user, at in uses):
+    if not all(user.name == "arith.select" and side and user.operands[0].type == holds.type for user, side in uses):
         _at_once(op, holds, message)
         return
-    for user, at in uses:
-        site = _Site(user)
-        is_passed_over = site.compare("eq" if at == 1 else "ne", user.operands[0], 0)
-        site.require(site.binary("ori", holds, is_passed_over), message)
+    for user, side in uses:
+        at = _GuardBuilder(user)
+        is_passed_over = at.holds(user.operands[0], "eq" if side == 1 else "ne", 0)
+        at.require(at.binary("ori", holds, is_passed_over), message)
 
 
-def _width(value: Any) -> int:
-    return getattr(element_type(value), "width", 64)
+def _width(value: Value) -> int:
+    return queries.bit_width(value.type)
 
 
-def _shift(site: _Site, op: Any) -> Conditions:
+def _shift(at: _GuardBuilder, op: Operation) -> Conditions:
     value, amount = op.operands
-    yield site.compare("ule", amount, _width(value) - 1), "shifts by its width or more"
+    yield at.holds(amount, "ule", _width(value) - 1), "shifts by its width or more"
     if "isExact" in op.attributes:
-        amount = site.binary("minui", amount, _width(value) - 1)
-        restored = site.binary("shli", site.binary("shrui", value, amount), amount)
-        yield site.compare("eq", restored, value), "is `exact`, and drops bits"
+        amount = at.binary("minui", amount, _width(value) - 1)
+        restored = at.binary("shli", at.binary("shrui", value, amount), amount)
+        yield at.holds(restored, "eq", value), "is `exact`, and drops bits"
 
 
-def _overflow(site: _Site, op: Any) -> Conditions:
-    flags = op.attributes["overflowFlags"] if "overflowFlags" in op.attributes else ""  # noqa: SIM401
+def _overflow(at: _GuardBuilder, op: Operation) -> Conditions:
+    flags, words = op.attributes.get("overflowFlags"), perturb.flags_of(op, "overflowFlags")
     width, name = _width(op.result), op.name.partition(".")[2].removesuffix("i")
     for bit, flag in enumerate(("nsw", "nuw")):
         # The LLVM dialect holds its flags as the bits of an integer.
-        if flags.value >> bit & 1 if isinstance(flags, ir.IntegerAttr) else flag in str(flags):
+        if flag in words or (isinstance(flags, ir.IntegerAttr) and flags.value >> bit & 1):
             exact = op.operands[0]
             if name != "trunc":
-                left, right = (site.resized(value, 2 * width, flag == "nsw") for value in op.operands)
-                exact = site.binary(f"{name}i", left, site.binary("minui", right, width) if name == "shl" else right)
-            yield site.fits(exact, width, flag == "nsw"), f"is `{flag}`, and overflows"
+                left, right = (at.resized(value, 2 * width, flag == "nsw") for value in op.operands)
+                exact = at.binary(f"{name}i", left, at.binary("minui", right, width) if name == "shl" else right)
+            yield at.fits(exact, width, flag == "nsw"), f"is `{flag}`, and overflows"
 
 
-def _exact_division(site: _Site, op: Any) -> Conditions:
+def _exact_division(at: _GuardBuilder, op: Operation) -> Conditions:
     if "isExact" in op.attributes:
-        remainder = site.binary("remsi" if op.name in ("arith.divsi", "llvm.sdiv") else "remui", *op.operands)
-        yield site.compare("eq", remainder, 0), "is `exact`, and leaves a remainder"
+        remainder = at.binary("remsi" if op.name in ("arith.divsi", "llvm.sdiv") else "remui", *op.operands)
+        yield at.holds(remainder, "eq", 0), "is `exact`, and leaves a remainder"
 
 
-def _promises(site: _Site, op: Any) -> Conditions:
+def _promises(at: _GuardBuilder, op: Operation) -> Conditions:
     if "nonNeg" in op.attributes:
-        yield site.compare("sge", op.operands[0], 0), "is `nneg`, and is given a negative number"
+        yield at.holds(op.operands[0], "sge", 0), "is `nneg`, and is given a negative number"
     if "isDisjoint" in op.attributes:
-        yield site.compare("eq", site.binary("andi", *op.operands), 0), "is `disjoint`, and its operands share a bit"
+        yield at.holds(at.binary("andi", *op.operands), "eq", 0), "is `disjoint`, and its operands share a bit"
 
 
-def _to_integer(site: _Site, op: Any) -> Conditions:
+def _to_integer(at: _GuardBuilder, op: Operation) -> Conditions:
     value, bits, is_signed = op.operands[0], _width(op.result), op.name.endswith("si")
-    if _width(value) < 64:
-        value = site.value("arith.extf", [value], with_element(value, "f64"))
-    above = site.compare("oge", value, -(1 << bits - 1)) if is_signed else site.compare("ogt", value, -1)
-    yield site.binary("andi", above, site.compare("olt", value, 1 << bits - is_signed)), "is out of range"
+    if float_width(value.type) < 64:
+        value = at.value("arith.extf", [value], queries.with_element(value.type, "f64"))
+    above = at.compare_floats(value, "oge", -(1 << bits - 1)) if is_signed else at.compare_floats(value, "ogt", -1)
+    yield at.binary("andi", above, at.compare_floats(value, "olt", 1 << bits - is_signed)), "is out of range"
 
 
-def _fast_math(site: _Site, op: Any) -> Conditions:
+def _fast_math(at: _GuardBuilder, op: Operation) -> Conditions:
     flags = perturb.fast_math_flags(op)
     if not flags & {"nnan", "ninf", "fast"}:
         return
     attributes = {name: value for name, value in op.attributes.items() if not name.startswith("fastmath")}
-    strict = site.op(op.name, op.operands, op.results.types, **attributes)
+    strict = at.op(op.name, op.operands, op.results.types, **attributes)
     for value in (*op.operands, *strict.results):
-        if isinstance(element_type(value), ir.FloatType):
+        if isinstance(queries.element_type(value.type), ir.FloatType):
             if flags & {"nnan", "fast"}:
-                yield site.compare("ord", value, value), "is `nnan`, and meets a NaN"
+                yield at.compare_floats(value, "ord", value), "is `nnan`, and meets a NaN"
             if flags & {"ninf", "fast"}:
-                is_finite = site.compare("oeq", site.binary("subf", value, value), 0)
-                is_nan = site.compare("eq", site.compare("ord", value, value), 0)
-                yield site.binary("ori", is_finite, is_nan), "is `ninf`, and meets an infinity"
+                is_finite = at.compare_floats(at.binary("subf", value, value), "oeq", 0)
+                is_nan = at.holds(at.compare_floats(value, "ord", value), "eq", 0)
+                yield at.binary("ori", is_finite, is_nan), "is `ninf`, and meets an infinity"
 
 
-def _integer_power(site: _Site, op: Any) -> Conditions:
+def _integer_power(at: _GuardBuilder, op: Operation) -> Conditions:
     base, exponent = op.operands
-    yield site.binary("ori", site.compare("ne", base, 0), site.compare("sge", exponent, 0)), "divides by zero"
+    yield at.binary("ori", at.holds(base, "ne", 0), at.holds(exponent, "sge", 0)), "divides by zero"
 
 
-def _lane(site: _Site, op: Any) -> Conditions:
-    at = int(op.name == "vector.insert")
-    vector, *dynamic = list(op.operands)[at:]
-    positions = zip(op.attributes["static_position"], vector.type.shape, strict=False)
-    sizes = [size for position, size in positions if position == ir.ShapedType.get_dynamic_size()]
+def _lane(at: _GuardBuilder, op: Operation) -> Conditions:
+    vector, *dynamic = list(op.operands)[int(op.name == "vector.insert") :]
+    axes = zip(op.attributes["static_position"], vector.type.shape, strict=False)
+    sizes = [size for position, size in axes if position == ir.ShapedType.get_dynamic_size()]
     for index, size in zip(dynamic, sizes, strict=True):
-        yield site.compare("ult", index, size), "is out of bounds"
+        yield at.holds(index, "ult", size), "is out of bounds"
 
 
-def _transfer(site: _Site, op: Any) -> Conditions:
+def _transfer(at: _GuardBuilder, op: Operation) -> Conditions:
     """Only the dimensions that the vector spans, and that are not marked `in_bounds`, may run past the end."""
-    at = int(op.name == "vector.transfer_write")
-    buffer, vector = op.operands[at], op.operands[0] if at else op.result
+    position = int(op.name == "vector.transfer_write")
+    buffer, vector = op.operands[position], op.operands[0] if position else op.result
     if "operandSegmentSizes" in op.attributes and list(op.attributes["operandSegmentSizes"])[-1]:
         return
     dimensions = zip(op.attributes["permutation_map"].value.results, op.attributes["in_bounds"], strict=True)
@@ -195,70 +191,62 @@ def _transfer(site: _Site, op: Any) -> Conditions:
         for (expression, is_inside), lanes in zip(dimensions, vector.type.shape, strict=False)
         if isinstance(expression, ir.AffineDimExpr)
     }
-    for axis, index in enumerate(list(op.operands)[at + 1 :][: buffer.type.rank]):
-        holds = site.compare("sge", index, 0)
+    for axis, index in enumerate(list(op.operands)[position + 1 :][: buffer.type.rank]):
+        holds = at.holds(index, "sge", 0)
         if reach := reaches.get(axis, 1):
-            size = site.value("memref.dim", [buffer, site.constant(axis)], "index")
-            holds = site.binary("andi", holds, site.compare("sle", index, site.binary("subi", size, reach)))
+            last = at.dim(buffer, axis) - reach
+            holds = at.binary("andi", holds, at.holds(index, "sle", last))
         yield holds, "is out of bounds"
 
 
-def _packing(site: _Site, op: Any) -> Conditions:
+def _packing(at: _GuardBuilder, op: Operation) -> Conditions:
     """LLVM packs the lanes of such a vector, or gives each a byte as the memref does, as its optimizer sees fit."""
-    buffer = next(value for value in op.operands if isinstance(value.type, ir.ShapedType) and not _is_vector(value))
-    if _width(buffer) < 8:
-        yield site.constant(0, "i1"), "has elements narrower than a byte, whose layout in memory is not fixed"
+    buffer = next(v.type for v in op.operands if queries.is_memref(v.type) or queries.is_tensor(v.type))
+    if isinstance(buffer.element_type, ir.IntegerType | ir.FloatType) and buffer.element_type.width < 8:
+        yield at.constant(0, "i1"), "has elements narrower than a byte, whose layout in memory is not fixed"
 
 
-def _is_vector(value: Any) -> bool:
-    return isinstance(value.type, ir.VectorType)
-
-
-def _ranges(op: Any) -> list[tuple[Any, ...]]:
+def _ranges(op: Operation) -> list[tuple[Value, ...]]:
     """The lower bound, upper bound and step of each of a loop's dimensions."""
-    count = 1 if op.name == "scf.for" else len(op.regions[0].blocks[0].arguments)
-    return [tuple(op.operands[kind * count + at] for kind in range(3)) for at in range(count)]
+    count = 1 if op.name == "scf.for" else len(queries.body_of(op).arguments)
+    return [tuple(op.operands[kind * count + position] for kind in range(3)) for position in range(count)]
 
 
-def _steps(site: _Site, op: Any) -> Conditions:
+def _steps(at: _GuardBuilder, op: Operation) -> Conditions:
     is_signed = "unsignedCmp" not in op.attributes
     for _, upper, step in _ranges(op):
         width = _width(step)
-        upper, step = (site.resized(value, 2 * width, is_signed) for value in (upper, step))
-        yield site.compare("sgt", step, 0), "has a step that is not positive"
-        beyond = site.binary("addi", upper, site.binary("subi", step, 1))
-        yield site.fits(beyond, width, is_signed), "may overflow its induction variable"
+        upper, step = (at.resized(value, 2 * width, is_signed) for value in (upper, step))
+        yield at.holds(step, "sgt", 0), "has a step that is not positive"
+        beyond = at.binary("addi", upper, at.binary("subi", step, 1))
+        yield at.fits(beyond, width, is_signed), "may overflow its induction variable"
 
 
-def _iterations(site: _Site, op: Any) -> Conditions:
+def _iterations(at: _GuardBuilder, op: Operation) -> Conditions:
     for lower, upper, _ in _ranges(op):
-        if not perturb.is_constant(lower) or not perturb.is_constant(upper):
-            lower, upper = (site.resized(value, 128, "unsignedCmp" not in op.attributes) for value in (lower, upper))
-            length = site.binary("subi", upper, lower)
-            is_short = site.compare("sle", length, _MOST_ITERATIONS)
-            yield site.binary("andi", is_short, site.compare("sge", length, -_MOST_ITERATIONS)), "has too wide a range"
+        if not all(queries.producer(bound, "arith.constant") for bound in (lower, upper)):
+            lower, upper = (at.resized(value, 128, "unsignedCmp" not in op.attributes) for value in (lower, upper))
+            length = at.binary("subi", upper, lower)
+            is_short = at.holds(length, "sle", _MOST_ITERATIONS)
+            yield at.binary("andi", is_short, at.holds(length, "sge", -_MOST_ITERATIONS)), "has too wide a range"
 
 
-def _turns(site: _Site, op: Any) -> Conditions:
+def _turns(at: _GuardBuilder, op: Operation) -> Conditions:
     """For the `scf.condition` of a loop, which counts how often it is reached."""
-    function = op.parent
-    while not function.has_trait(ir.IsIsolatedFromAboveTrait):
-        function = function.parent
-    entry, start = _Site(function.regions[0].blocks[0].operations[0]), _Site(op.parent)
-    counter = entry.value("memref.alloca", [], "memref<i64>", operandSegmentSizes="array<i32: 0, 0>")
-    start.op("memref.store", [start.constant(0, "i64"), counter])
-    turns = site.binary("addi", site.value("memref.load", [counter], "i64"), 1)
-    site.op("memref.store", [turns, counter])
-    yield site.compare("sle", turns, _MOST_ITERATIONS), "does not end its loop soon"
+    function = next(outer for outer in queries.ancestors(op) if outer.has_trait(ir.IsIsolatedFromAboveTrait))
+    counter, start = Builder(queries.ops_in(function)[0]).allocate("memref.alloca", "memref<i64>"), Builder(op.parent)
+    start.store(start.constant(0, "i64"), counter)
+    at.store(turns := at.binary("addi", at.load(counter), 1), counter)
+    yield at.holds(turns, "sle", _MOST_ITERATIONS), "does not end its loop soon"
 
 
-def _sizes(site: _Site, op: Any) -> Conditions:
+def _sizes(at: _GuardBuilder, op: Operation) -> Conditions:
     for size in op.operands:
-        if isinstance(size.type, ir.IndexType) and not perturb.is_constant(size):
-            yield site.compare("sle", size, _LARGEST_SIZE), "is too large"
+        if isinstance(size.type, ir.IndexType) and not queries.producer(size, "arith.constant"):
+            yield at.holds(size, "sle", _LARGEST_SIZE), "is too large"
 
 
-_Table = dict[str, Callable[[_Site, Any], Conditions]]
+_Table = dict[str, Callable[[_GuardBuilder, Operation], Conditions]]
 _POISON: _Table = {
     r"arith\.sh(li|r[su]i)|index\.sh(l|r[su])|llvm\.(shl|[al]shr)": _shift,
     r"arith\.(add|sub|mul|shl|trunc)i|llvm\.(add|sub|mul|shl|trunc)": _overflow,

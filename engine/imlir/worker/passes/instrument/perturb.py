@@ -7,20 +7,19 @@ from the original's is how far a stage's may be.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from typing import Any
 
 from imlir.shared import queries
 from imlir.shared.bindings import ir, linalg
 from imlir.shared.errors import Error
+from imlir.shared.ir_types import Module, Operation
 from imlir.shared.protocol.programs import Program
 from imlir.shared.syntax.pipelines import Step
-from imlir.shared.syntax.types import shaped
 from imlir.shared.typespec import dtype_of
 from imlir.worker.ir import context, editing
 from imlir.worker.ir.builder import Builder
 from imlir.worker.ir.printing import bytecode_of
 from imlir.worker.passes import planner
+from imlir.worker.passes.lowering.tensors import elementwise_generic
 from imlir.worker.passes.pipeline import PipelineRun
 
 _ADDITIONS = ("arith.addf", "arith.subf", "math.fma", "vector.fma", "llvm.fadd", "llvm.fsub")
@@ -43,7 +42,7 @@ def perturbed(program: Program, sign: int, rounds: bool) -> bytes | None:
     return bytecode_of(module) if any(changes) else None
 
 
-def on_buffers(program: Program, junk: int = 0) -> Any:
+def on_buffers(program: Program, junk: int = 0) -> Module:
     """Here arithmetic is on scalars and vectors, and each tensor without contents has become an allocation.
 
     With `junk`, a sign, those are filled first, as bufferization may give them a buffer that other ops have written.
@@ -63,73 +62,60 @@ def on_buffers(program: Program, junk: int = 0) -> Any:
     return run.module
 
 
-def element_type(value: Any) -> Any:
-    return value.type.element_type if isinstance(value.type, ir.ShapedType) else value.type
+def flags_of(op: Operation, *names: str) -> set[str]:
+    """The words in attributes such as `#arith.fastmath<nnan,ninf>`, for which the bindings have no API."""
+    texts = [str(op.attributes[name]) for name in names if name in op.attributes]
+    return set(re.findall(r"\w+", "".join(texts).partition("<")[2])) - {"none"}
 
 
-def with_element(value: Any, element: str) -> str:
-    parts = shaped(str(value.type))
-    return str(parts.but(element=element)) if parts else element
+def fast_math_flags(op: Operation) -> set[str]:
+    return flags_of(op, "fastmath", "fastmathFlags")
 
 
-def is_constant(value: Any) -> bool:
-    return isinstance(value, ir.OpResult) and value.owner.operation.name == "arith.constant"
-
-
-def fast_math_flags(op: Any) -> set[str]:
-    flags = [str(op.attributes[name]) for name in ("fastmath", "fastmathFlags") if name in op.attributes]
-    return set(re.findall(r"\w+", "".join(flags).partition("<")[2])) - {"none"}
-
-
-def can_be_instrumented(op: Any) -> bool:
+def can_be_instrumented(op: Operation) -> bool:
     """Some regions admit no further ops, and a scalable vector has no constant of each lane."""
     types = [value.type for value in (*op.operands, *op.results)]
     is_scalable = any(isinstance(type_, ir.VectorType) and type_.scalable for type_ in types)
     closed = ("vector.mask", "memref.generic_atomic_rmw", "llvm.mlir.global")
-    return not is_scalable and not any(outer.name in closed for outer in _around(op))
+    return not is_scalable and not queries.is_within(op, closed)
 
 
-def is_inexact(op: Any) -> bool:
+def is_inexact(op: Operation) -> bool:
     return bool(re.fullmatch(_APPROXIMATE, op.name) or fast_math_flags(op)) or _is_sum(op)
 
 
-def _around(op: Any) -> Iterator[Any]:
-    while (op := op.parent) is not None:
-        yield op
-
-
-def _is_sum(op: Any) -> bool:
+def _is_sum(op: Operation) -> bool:
     """Whether it adds floats in an order that a pass may change."""
-    if op.name not in _ADDITIONS + _VECTOR_SUMS or not isinstance(element_type(op.results[0]), ir.FloatType):
+    if op.name not in _ADDITIONS + _VECTOR_SUMS or not isinstance(queries.element_type(op.result.type), ir.FloatType):
         return False
-    return op.name in _VECTOR_SUMS or bool(fast_math_flags(op)) or any(map(_accumulates, _around(op)))
+    return op.name in _VECTOR_SUMS or bool(fast_math_flags(op)) or any(map(_accumulates, queries.ancestors(op)))
 
 
-def _accumulates(op: Any) -> bool:
+def _accumulates(op: Operation) -> bool:
     if op.name.startswith("linalg.") and (maps := linalg.get_indexing_maps(op)):
         written = list(maps)[-1].value
         return written.n_dims > len(written.results)
     return op.name in _REPEATING or any(len(region.blocks) > 1 for region in op.regions)
 
 
-def _nudge(op: Any, sign: int) -> bool:
+def _nudge(op: Operation, sign: int) -> bool:
     """Add the bound on the op's rounding error: the epsilon, times the sum of the magnitudes of its terms."""
     import ml_dtypes
 
-    type_, dtype = op.result.type, dtype_of(str(element_type(op.result)))
+    type_, dtype = op.result.type, dtype_of(str(queries.element_type(op.result.type)))
     if dtype is None:
         return False
     before = Builder(op)
     terms = [before.value("math.absf", [value], value.type) for value in op.operands]
     is_subtraction = op.name in ("arith.subf", "llvm.fsub")
     total = (before.op("arith.addf", terms, [type_]) if is_subtraction else before.like(op, terms, [type_])).result
-    epsilon = before.constant(f"{sign * float(ml_dtypes.finfo(dtype).eps):.17e}", type_)  # type: ignore[arg-type]
+    epsilon = before.constant(f"{sign * float(ml_dtypes.finfo(dtype).eps):.17e}", type_)
     error = before.value("arith.mulf", [total, epsilon], type_)
     editing.replace(op, [before.value("arith.addf", [before.like(op, op.operands, [type_]).result, error], type_)])
     return True
 
 
-def _fill(op: Any, sign: int) -> bool:
+def _fill(op: Operation, sign: int) -> bool:
     """A NaN spreads through arithmetic, and a large number through the comparisons that ignore a NaN."""
     is_buffer = op.name not in _UNSET
     type_ = op.result.type.element_type if is_buffer else op.result.type
@@ -149,22 +135,7 @@ def _fill(op: Any, sign: int) -> bool:
     else:
         junk = junk if type_ == scalar else ir.DenseElementsAttr.get_splat(type_, junk)
         value = before.value("arith.constant", [], type_, value=junk)
-    editing.replace(op, [_filled(before, op, value) if is_buffer else value])
+    if is_buffer:  # `linalg.fill` would refuse elements that are vectors.
+        (value,) = elementwise_generic(before, before.like(op, op.operands, op.results.types).results, lambda: [value])
+    editing.replace(op, [value])
     return True
-
-
-def _filled(before: Builder, op: Any, value: Any) -> Any:
-    """What `op` makes, with `value` in each element. `linalg.fill` would refuse elements that are vectors."""
-    empty, rank = before.like(op, op.operands, op.results.types).result, op.result.type.rank
-    fill = before.op(
-        "linalg.generic",
-        [empty],
-        [empty.type] if op.name == "tensor.empty" else [],
-        1,
-        operandSegmentSizes="array<i32: 0, 1>",
-        indexing_maps=ir.ArrayAttr.get([ir.AffineMapAttr.get(ir.AffineMap.get_identity(rank))]),
-        iterator_types=f"[{', '.join(['#linalg.iterator_type<parallel>'] * rank)}]",
-    )
-    body = ir.Block.create_at_start(fill.regions[0], [value.type], [op.location])
-    ir.Operation.create("linalg.yield", [], [value], loc=op.location, ip=ir.InsertionPoint(body))
-    return fill.result if fill.results else empty

@@ -7,11 +7,11 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from imlir.shared import bindings, catalog, queries
 from imlir.shared.bindings import ir, passmanager
 from imlir.shared.errors import Error, Note, did_you_mean
+from imlir.shared.ir_types import Module, Native, Operation
 from imlir.shared.protocol.passes import Extensions
 from imlir.shared.syntax import old_syntax
 from imlir.shared.syntax.names import reworded
@@ -23,7 +23,7 @@ PRELOAD = "transform-preload-library"
 _FUNCTIONS = ("func.func", "llvm.func", "gpu.func")
 
 
-def run(module: Any, step: Step, source: str = "", verifies: bool = True) -> tuple[Any, str]:
+def run(module: Module, step: Step, source: str = "", verifies: bool = True) -> tuple[Module, str]:
     serve.announce(f"running the pass `{step.name}`")
     if step.name == PRELOAD and str(Path(__file__).parent) in step.options:
         if step.options in context.preloaded:
@@ -64,13 +64,13 @@ class _Misplaced(Exception):
     def __init__(self, anchors: tuple[str, ...]) -> None:
         self._anchors = anchors
 
-    def paths_in(self, module: Any) -> list[tuple[str, ...]]:
+    def paths_in(self, module: Module) -> list[tuple[str, ...]]:
         if self._anchors == ("builtin.module",):
             return [()]
         return _paths_to(module, self._anchors) or [self._anchors[:1]]
 
 
-def _run_under(module: Any, step: Step, path: tuple[str, ...], verifies: bool) -> str:
+def _run_under(module: Module, step: Step, path: tuple[str, ...], verifies: bool) -> str:
     element = nested(str(step), path)
     manager = _manager(step, f"builtin.module({element})")
     # The passes of a named pipeline rely on the verifier between them.
@@ -80,7 +80,7 @@ def _run_under(module: Any, step: Step, path: tuple[str, ...], verifies: bool) -
     return element
 
 
-def _manager(step: Step, pipeline: str, report: int | None = None) -> Any:
+def _manager(step: Step, pipeline: str, report: int | None = None) -> Native:
     try:
         return passmanager.PassManager.parse(pipeline)
     except ValueError as error:
@@ -112,13 +112,12 @@ def failing_as(step: Step, may_move: bool = False) -> Iterator[None]:
         raise Error(f"the pass `{step.name}` failed{reason}", said.span, notes=notes) from None
 
 
-def _paths_to(container: Any, anchors: tuple[str, ...]) -> list[tuple[str, ...]]:
+def _paths_to(container: Module | Operation, anchors: tuple[str, ...]) -> list[tuple[str, ...]]:
     """Each chain of op names that leads through modules to one of `anchors`."""
     paths: dict[tuple[str, ...], None] = {}
-    for op in container.operation.regions[0].blocks[0].operations:
-        name = op.operation.name
-        if name in anchors:
-            paths[name,] = None
-        elif name.endswith(".module"):
-            paths.update(dict.fromkeys((name, *path) for path in _paths_to(op, anchors)))
+    for op in queries.ops_in(container):
+        if op.name in anchors:
+            paths[op.name,] = None
+        elif op.name.endswith(".module"):
+            paths.update(dict.fromkeys((op.name, *path) for path in _paths_to(op, anchors)))
     return list(paths)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
 
 from imlir.shared.errors import Error
+from imlir.shared.ir_types import Module
 from imlir.shared.syntax.pipelines import Step
 from imlir.worker.passes.kinds import mlir
 
@@ -15,7 +15,7 @@ def check(step: Step) -> None:
         raise Error(f"the pass `{step.name}` takes no options, but was given `{step.options}`")
 
 
-def run(module: Any, step: Step, source: str, verifies: bool) -> tuple[Any, str]:
+def run(module: Module, step: Step, source: str, verifies: bool) -> tuple[Module, str]:
     with mlir.failing_as(step):
         importlib.import_module(f"imlir.worker.passes.{source}").run(module)
         module.operation.verify()

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from imlir.shared.ir_types import Module
 from imlir.shared.protocol import requests
 from imlir.shared.syntax.pipelines import Step
 from imlir.worker import serve
@@ -15,5 +14,5 @@ def check(step: Step) -> None:
     """The session knows what each takes."""
 
 
-def run(module: Any, step: Step, source: str, verifies: bool) -> tuple[Any, str]:
+def run(module: Module, step: Step, source: str, verifies: bool) -> tuple[Module, str]:
     return context.load(serve.ask(requests.python_pass(step, bytecode_of(module)))), step.name

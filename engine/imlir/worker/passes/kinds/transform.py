@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from imlir.shared import bindings, queries
 from imlir.shared.bindings import ir
 from imlir.shared.errors import Error, Note
+from imlir.shared.ir_types import Module
 from imlir.shared.protocol.passes import HAS_SEQUENCES, entry_of
 from imlir.shared.syntax.names import reworded
 from imlir.shared.syntax.pipelines import Step
@@ -19,7 +19,7 @@ from imlir.worker.passes.kinds import mlir
 check = mlir.check
 
 
-def run(module: Any, step: Step, source: str, verifies: bool) -> tuple[Any, str]:
+def run(module: Module, step: Step, source: str, verifies: bool) -> tuple[Module, str]:
     """The script stays outside `module`, so that it cannot match itself."""
     name = entry_of(step)
     serve.announce(f"running the sequence `@{name}`")

@@ -2,36 +2,36 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from imlir.shared import queries
+from imlir.shared.ir_types import Module, Operation
 from imlir.worker.ir.builder import Builder
-from imlir.worker.ir.editing import replace, replace_with_text
+from imlir.worker.ir.editing import replace
 
 # LLVM has no instruction for these kinds. They are read off the op's text, since their numbers vary among versions.
 _PRODUCTS = {"mulf": "arith.mulf", "muli": "arith.muli"}
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     for op in reversed(queries.operations(module)):
         if op.name == "memref.alloca_scope":
             _dissolve(op)
         elif op.name == "memref.atomic_rmw" and (kind := op.get_asm(use_local_scope=True).split()[3]) in _PRODUCTS:
-            indices = ", ".join(f"%a{at}" for at in range(2, len(op.operands)))
-            replace_with_text(
-                op,
-                f"""%r0 = memref.generic_atomic_rmw %a1[{indices}] : {op.operands[1].type} {{
-                ^bb0(%old: {op.result.type}):
-                  %new = {_PRODUCTS[kind]} %old, %a0 : {op.result.type}
-                  memref.atomic_yield %new : {op.result.type}
-                }}""",
-            )
+            _compare_and_swap(op, _PRODUCTS[kind])
 
 
-def _dissolve(scope: Any) -> None:
+def _compare_and_swap(op: Operation, combiner: str) -> None:
+    at, (value, *address) = Builder(op), op.operands
+    loop = at.op("memref.generic_atomic_rmw", address, [value.type], 1)
+    at.fill(
+        loop.regions[0], [value.type], "memref.atomic_yield", lambda old: [at.value(combiner, [old, value], old.type)]
+    )
+    replace(op, loop.results)
+
+
+def _dissolve(scope: Operation) -> None:
     """The op may hold only one block, which stops the lowering of any loop inside it."""
     at = Builder(scope)
-    *body, end = scope.regions[0].blocks[0].operations
+    *body, end = queries.ops_in(scope)
     top = at.value("llvm.intr.stacksave", [], "!llvm.ptr")
     for op in body:
         op.move_before(scope)

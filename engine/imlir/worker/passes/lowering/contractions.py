@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from imlir.shared import queries
 from imlir.shared.bindings import ir
-from imlir.shared.syntax.types import Shaped, element_of, is_float
+from imlir.shared.ir_types import Module, Operation, Type, Value
 from imlir.worker.ir.builder import Builder
 from imlir.worker.ir.editing import replace
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     for op in queries.operations(module):
-        if op.name == "vector.contract" and "<add>" not in str(op.attributes["kind"]):
+        if op.name == "vector.contract" and queries.enum_word(op.attributes["kind"]) != "add":
             replace(op, [_expanded(Builder(op), op)])
 
 
-def _expanded(at: Builder, op: Any) -> Any:
+def _expanded(at: Builder, op: Operation) -> Value:
     """Multiply over the whole iteration space, with the result's dimensions first, and reduce the rest."""
     left, right, accumulator = op.operands
     left_loops, right_loops, kept = (
@@ -27,14 +26,14 @@ def _expanded(at: Builder, op: Any) -> Any:
     )
     sizes = dict(zip([*left_loops, *right_loops], [*left.type.shape, *right.type.shape], strict=True))
     order = [*kept, *(loop for loop in sizes if loop not in kept)]
-    element = element_of(str(accumulator.type))
-    suffix = "f" if is_float(element) else "i"
+    element = queries.element_type(accumulator.type)
+    suffix = "i" if isinstance(element, ir.IntegerType | ir.IndexType) else "f"
 
-    def vector(loops: Sequence[int]) -> str:
-        return str(Shaped("vector", tuple(sizes[loop] for loop in loops), element))
+    def vector(loops: Sequence[int]) -> Type:
+        return ir.VectorType.get([sizes[loop] for loop in loops], element)
 
-    def spread(operand: Any, loops: list[int]) -> Any:
-        if str(operand.type) != vector(loops):
+    def spread(operand: Value, loops: list[int]) -> Value:
+        if operand.type != vector(loops):
             operand = at.value("arith.extf" if suffix == "f" else "arith.extsi", [operand], vector(loops))
         loops = [*(loop for loop in order if loop not in loops), *loops]
         permutation = ir.DenseI64ArrayAttr.get([loops.index(loop) for loop in order])

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from imlir.shared import queries
-from imlir.shared.syntax.types import shaped
+from imlir.shared.ir_types import Module, Value
 from imlir.worker.ir.builder import Builder
 from imlir.worker.ir.editing import replace
 
 _ORDERED_EQUAL = "1 : i64"
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     for op in queries.operations(module):
         if op.name == "math.expm1":
             replace(op, [_expanded(Builder(op), op.operands[0])])
 
 
-def _expanded(at: Builder, x: Any) -> Any:
+def _expanded(at: Builder, x: Value) -> Value:
     """With `u = exp(x)`, the rounding of `u` cancels in `(u - 1) * (x / log(u))`."""
-    lanes = shaped(str(x.type))
+    flags = queries.with_element(x.type, "i1")
 
-    def apply(name: str, *operands: Any) -> Any:
+    def apply(name: str, *operands: Value) -> Value:
         return at.value(name, operands, x.type)
 
-    def if_equal(left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-        flags = str(lanes.but(element="i1")) if lanes else "i1"
-        return apply(
-            "arith.select", at.value("arith.cmpf", [left, right], flags, predicate=_ORDERED_EQUAL), then, otherwise
-        )
+    def if_equal(left: Value, right: Value, then: Value, otherwise: Value) -> Value:
+        return at.select(at.value("arith.cmpf", [left, right], flags, predicate=_ORDERED_EQUAL), then, otherwise)
 
     one, minus_one = at.constant(1.0, x.type), at.constant(-1.0, x.type)
     power = apply("math.exp", x)

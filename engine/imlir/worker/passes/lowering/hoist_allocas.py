@@ -6,24 +6,22 @@ allocations where they are used: for transfers of 2-D vectors, casts to unranked
 
 from __future__ import annotations
 
-from typing import Any
-
 from imlir.shared import queries
 from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Block, Module, Value
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     for op in queries.operations(module):
-        if op.name == "llvm.alloca" and isinstance(op.operands[0], ir.OpResult):
-            size = op.operands[0].owner.operation
-            if size.name == "llvm.mlir.constant" and _is_in_cycle(op.block) and not escapes(op.result):
-                first = op.block.region.blocks[0].operations[0]
-                op.operands[0] = size.clone(ir.InsertionPoint(first)).results[0]
-                op.move_before(first)
+        size = queries.producer(op.operands[0], "llvm.mlir.constant") if op.name == "llvm.alloca" else None
+        if size and _is_in_cycle(op.block) and not escapes(op.result):
+            first = op.block.region.blocks[0].operations[0]
+            op.operands[0] = size.clone(ir.InsertionPoint(first)).results[0]
+            op.move_before(first)
 
 
-def _is_in_cycle(start: Any) -> bool:
-    seen: set[Any] = set()
+def _is_in_cycle(start: Block) -> bool:
+    seen: set[Block] = set()
     waiting = [start]
     while waiting and start not in seen:
         ops = waiting.pop().operations
@@ -33,24 +31,26 @@ def _is_in_cycle(start: Any) -> bool:
     return start in seen
 
 
-def _may_point(value: Any) -> bool:
+def _may_point(value: Value) -> bool:
     """The bindings cannot list the members of every type that may hold an address."""
     return any(word in str(value.type) for word in ("ptr", "memref"))
 
 
-def escapes(allocation: Any) -> bool:
+def escapes(allocation: Value) -> bool:
     """Whether a later iteration might still reach this memory: through a block argument, a store or a callee."""
     seen, waiting = {allocation}, [allocation]
     while waiting:
         value = waiting.pop()
         for use in value.uses:
             user = use.owner.operation
-            holders = [*user.results, *(a for region in user.regions for block in region for a in block.arguments)]
-            if user.name.endswith(("store", "atomicrmw", "cmpxchg")) and _is_stored(use):
-                target = user.operands[1]
-                if not (_is_made_by(target, "llvm.alloca") and target.owner.operation.block == user.block):
+            holders = [*user.results, *(a for block in queries.blocks_of(user) for a in block.arguments)]
+            # The address comes second in a store, and first in an atomic op.
+            is_stored = (use.operand_number == 0) == user.name.endswith("store")
+            if user.name.endswith(("store", "atomicrmw", "cmpxchg")) and is_stored:
+                slot = queries.producer(user.operands[1], "llvm.alloca")
+                if slot is None or slot.block != user.block:
                     return True
-                holders.append(target)
+                holders.append(slot.result)
             elif user.name == "scf.yield" and user.parent.name in ("scf.if", "scf.index_switch", "scf.execute_region"):
                 holders += user.parent.results
             elif len(user.successors) or user.name in ("scf.yield", "scf.condition", "llvm.ptrtoint"):
@@ -64,16 +64,5 @@ def escapes(allocation: Any) -> bool:
     return False
 
 
-def _is_stored(use: Any) -> bool:
-    """As opposed to being the address, which comes second in a store and first in an atomic op."""
-    return (use.operand_number == 0) == use.owner.operation.name.endswith("store")
-
-
-def _is_raw_pointer(value: Any) -> bool:
-    return not isinstance(value.type, ir.MemRefType | ir.UnrankedMemRefType) and not _is_made_by(
-        value, "llvm.extractvalue"
-    )
-
-
-def _is_made_by(value: Any, name: str) -> bool:
-    return isinstance(value, ir.OpResult) and value.owner.operation.name == name
+def _is_raw_pointer(value: Value) -> bool:
+    return not queries.is_memref(value.type) and not queries.producer(value, "llvm.extractvalue")

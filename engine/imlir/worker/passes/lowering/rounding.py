@@ -7,11 +7,10 @@ of the two neighbours in its own type is picked.
 
 from __future__ import annotations
 
-from typing import Any
-
 from imlir.shared import queries
+from imlir.shared.bindings import ir
 from imlir.shared.errors import Error
-from imlir.shared.syntax.types import bit_width, element_of, shaped
+from imlir.shared.ir_types import Module, Operation, Type
 from imlir.worker.ir.editing import replace_with_text
 
 ATTRIBUTE = "roundingmode"
@@ -20,7 +19,7 @@ _WIDE = {"f16": "f64", "bf16": "f64", "f32": "f64", "f64": "f128"}
 _LLVM_MODES = {0: "towardzero", 2: "upward", 3: "downward", 4: "tonearestaway"}
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     for op in queries.operations(module):
         if ATTRIBUTE not in op.attributes:
             continue
@@ -30,15 +29,20 @@ def run(module: Any) -> None:
                 raise Error(f"cannot run `{op.name}` with `{mode}`", queries.span_of(op.location), help=fix)
         elif mode_of(op) is None:
             del op.attributes[ATTRIBUTE]
-        elif op.name in _EXACT and element_of(str(op.result.type)) in _WIDE:
+        elif op.name in _EXACT and str(queries.element_type(op.result.type)) in _WIDE:
             replace_with_text(op, spelled(op))
         else:
-            message = f"cannot round `{op.name}` to `{element_of(str(op.result.type))}` with `{mode_of(op)}`"
+            message = f"cannot round `{op.name}` to `{queries.element_type(op.result.type)}` with `{mode_of(op)}`"
             fix = f"rounding modes work on {', '.join(_WIDE)}"
             raise Error(message, queries.span_of(op.location), help=fix)
 
 
-def mode_of(op: Any) -> str | None:
+def float_width(type_: Type) -> int:
+    """Of a float, or of a shaped type's element. f80 and f128 have no class of their own, and so need the cast."""
+    return ir.FloatType(queries.element_type(type_)).width
+
+
+def mode_of(op: Operation) -> str | None:
     """That of an op of arith or math, unless it is the default."""
     number = op.attributes[ATTRIBUTE].value if ATTRIBUTE in op.attributes else 0
     return _MODES[number] if number else None
@@ -108,24 +112,20 @@ _PICKS = {
 }
 
 
-def spelled(op: Any) -> str:
+def spelled(op: Operation) -> str:
     """For `replace_with_text`."""
-    source, result, mode = str(op.operands[0].type), str(op.result.type), mode_of(op) or _MODES[0]
-    lanes = shaped(result)
-
-    def of(element: str) -> str:
-        return str(lanes.but(element=element)) if lanes else element
-
-    wide = _WIDE.get(element_of(source), "f64")
+    source, result, mode = op.operands[0].type, op.result.type, mode_of(op) or _MODES[0]
+    wide = queries.with_element(result, _WIDE.get(str(queries.element_type(source)), "f64"))
     exact, rest = _EXACT[op.name], f"{_NEIGHBOURS}\n{_PICKS[mode]}"
     if op.name == "arith.truncf":
-        wide, rest = element_of(source), rest.replace("%exact", "%a0")
-    return f"%zero = arith.constant {'dense<0.0>' if lanes else '0.0'} : {{wide}}\n{exact}\n{rest}".format(
+        wide, rest = source, rest.replace("%exact", "%a0")
+    zero = "dense<0.0>" if isinstance(result, ir.ShapedType) else "0.0"
+    return f"%zero = arith.constant {zero} : {{wide}}\n{exact}\n{rest}".format(
         source=source,
         result=result,
-        wide=of(wide),
-        flags=of("i1"),
-        bits=of(f"i{bit_width(element_of(result))}"),
-        wide_bits=of(f"i{bit_width(wide)}"),
+        wide=wide,
+        flags=queries.with_element(result, "i1"),
+        bits=queries.with_element(result, f"i{float_width(result)}"),
+        wide_bits=queries.with_element(result, f"i{float_width(wide)}"),
         zero_sum="%zero_downward" if mode == "downward" else "%sum",
     )

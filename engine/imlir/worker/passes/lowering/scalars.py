@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import ml_dtypes
 
 from imlir.shared import queries
-from imlir.shared.syntax.types import element_of, shaped
+from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Module, Type, Value
 from imlir.shared.typespec import dtype_of
-from imlir.worker.ir.editing import replace_with_text
+from imlir.worker.ir.builder import Builder
+from imlir.worker.ir.editing import replace, replace_with_text
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     for op in queries.operations(module):
         if op.name == "complex.bitcast":
-            replace_with_text(op, _reinterpreted(*(str(value.type) for value in (op.operands[0], op.result))))
-        elif op.name in _CLASSES and dtype_of(element_of(str(op.operands[0].type))):
-            replace_with_text(op, _classified(op.name, str(op.operands[0].type)))
+            replace(op, [_reinterpreted(Builder(op), op.operands[0], op.result.type)])
+        elif op.name in _CLASSES and dtype_of(str(queries.element_type(op.operands[0].type))):
+            replace_with_text(op, _classified(op.name, op.operands[0].type))
 
 
 # Each is written with `%size`, the operand's absolute value, and with the ends of the normal numbers' range.
@@ -32,28 +32,23 @@ _CLASSES = {
 }
 
 
-def _classified(name: str, type_: str) -> str:
-    lanes, limits = shaped(type_), ml_dtypes.finfo(dtype_of(element_of(type_)))
+def _classified(name: str, type_: Type) -> str:
+    limits = ml_dtypes.finfo(dtype_of(str(queries.element_type(type_))))
     numbers = {"zero": 0, "smallest": limits.smallest_normal, "largest": limits.max}
-    literal = "dense<{:.17e}>" if lanes else "{:.17e}"
+    literal = "dense<{:.17e}>" if isinstance(type_, ir.ShapedType) else "{:.17e}"
     constants = (f"%{key} = arith.constant {literal.format(float(n))} : {type_}\n" for key, n in numbers.items())
-    test = _CLASSES[name].format(type=type_, flags=lanes.but(element="i1") if lanes else "i1")
+    test = _CLASSES[name].format(type=type_, flags=queries.with_element(type_, "i1"))
     return f"{''.join(constants)}%size = math.absf %a0 : {type_}\n{test}"
 
 
-def _reinterpreted(source: str, result: str) -> str:
+def _reinterpreted(at: Builder, value: Value, result: Type) -> Value:
     """A complex number has the bits of a vector of its two parts."""
-    if source == result:
-        return f"%r0 = builtin.unrealized_conversion_cast %a0 : {source} to {result}"
-    part = (source if source.startswith("complex") else result)[len("complex<") : -1]
-    pair = f"vector<2x{part}>"
-    if source.startswith("complex"):
-        return f"""%re = complex.re %a0 : {source}
-            %im = complex.im %a0 : {source}
-            %pair = vector.from_elements %re, %im : {pair}
-            %one = vector.bitcast %pair : {pair} to vector<1x{result}>
-            %r0 = vector.to_elements %one : vector<1x{result}>"""
-    return f"""%one = vector.broadcast %a0 : {source} to vector<1x{source}>
-        %pair = vector.bitcast %one : vector<1x{source}> to {pair}
-        %re, %im = vector.to_elements %pair : {pair}
-        %r0 = complex.create %re, %im : {result}"""
+    if value.type == result:
+        return value
+    if isinstance(value.type, ir.ComplexType):
+        parts = [at.value(name, [value], value.type.element_type) for name in ("complex.re", "complex.im")]
+        pair = at.value("vector.from_elements", parts, f"vector<2x{parts[0].type}>")
+        return at.value("vector.to_elements", [at.value("vector.bitcast", [pair], f"vector<1x{result}>")], result)
+    one = at.value("vector.broadcast", [value], f"vector<1x{value.type}>")
+    pair = at.value("vector.bitcast", [one], f"vector<2x{result.element_type}>")
+    return at.value("complex.create", at.op("vector.to_elements", [pair], [result.element_type] * 2).results, result)

@@ -8,56 +8,56 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from imlir.shared import queries
+from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Module, Operation, Type, Value
 from imlir.shared.syntax.constants import dense
-from imlir.shared.syntax.types import Shaped, bit_width, element_of, shaped
+from imlir.shared.syntax.types import Shaped, bit_width
 from imlir.shared.typespec import dtype_of
 from imlir.worker.ir import builder, editing
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     for op in queries.operations(module):
         if op.name in ("arith.extf", "arith.truncf"):
-            source, target = (element_of(str(value.type)) for value in (op.operands[0], op.result))
+            source, target = (queries.element_type(value.type) for value in (op.operands[0], op.result))
             if _is_small(source) or _is_small(target):
                 editing.replace(op, [_converted(op, source, target)])
 
 
-def _is_small(element: str) -> bool:
-    return re.match(r"f[468]E", element) is not None and dtype_of(element) is not None
+def _is_small(element: Type) -> bool:
+    return isinstance(element, ir.FloatType) and element.width <= 8 and dtype_of(str(element)) is not None
 
 
-def _converted(op: Any, source: str, target: str) -> Any:
+def _converted(op: Operation, source: Type, target: Type) -> Value:
     at, home = builder.Builder(op), editing.enclosing_module(op)
 
-    def call(name: str, define: Any, small: str, value: Any, result: str) -> Any:
+    def call(name: str, define: Callable[[str, str], str], small: Type, value: Value, result: Type | str) -> Value:
         if name not in editing.top_level(home, "func.func"):
-            editing.append_text(home, define(name, small))
+            editing.append_text(home, define(name, str(small)))
         return at.call(name, [value], [result]).result
 
-    def convert(value: Any) -> Any:
+    def convert(value: Value) -> Value:
         if _is_small(source):
             value = call(f"imlir.from_{source}", _widening, source, value, "f64")
-        elif source != "f64":
+        elif not isinstance(source, ir.F64Type):
             value = at.value("arith.extf", [value], "f64")
         if _is_small(target):
             return call(f"imlir.to_{target}", _narrowing, target, value, target)
-        return value if target == "f64" else at.value("arith.truncf", [value], target)
+        return value if isinstance(target, ir.F64Type) else at.value("arith.truncf", [value], target)
 
-    vector = shaped(str(op.result.type))
-    if vector is None:
+    if not isinstance(op.result.type, ir.ShapedType):
         return convert(op.operands[0])
-    count = math.prod(size or 0 for size in vector.sizes)
-    lanes = at.op("vector.to_elements", op.operands, [source] * count).results
+    lanes = at.op("vector.to_elements", op.operands, [source] * math.prod(op.result.type.shape)).results
     return at.value("vector.from_elements", [convert(lane) for lane in lanes], op.result.type)
 
 
-def _values(small: str) -> np.ndarray[Any, Any]:
+def _values(small: str) -> NDArray[np.float64]:
     with np.errstate(invalid="ignore"):
         return np.arange(1 << bit_width(small), dtype=np.uint8).view(np.dtype(dtype_of(small))).astype(np.float64)
 

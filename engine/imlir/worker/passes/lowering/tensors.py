@@ -2,94 +2,101 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from imlir.shared import queries
-from imlir.shared.syntax.types import Shaped, bit_width, is_float
-from imlir.worker.ir.editing import replace_with_text, shaped_type
+from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Module, Operation, Type, Value
+from imlir.worker.ir.builder import Builder, Operand, segments
+from imlir.worker.ir.editing import replace
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     for op in queries.operations(module):
-        if op.name in _SPELLINGS and all(shaped_type(value).shape is not None for value in op.operands):
-            replace_with_text(op, _SPELLINGS[op.name](op))
+        if op.name in _EXPANSIONS and all(value.type.has_rank for value in (*op.operands, op.result)):
+            replace(op, [_EXPANSIONS[op.name](Builder(op), op)])
 
 
-def _size(name: str, value: str, type_: Shaped, axis: int) -> str:
-    return f"%{name}_axis = arith.constant {axis} : index\n%{name} = tensor.dim {value}, %{name}_axis : {type_}\n"
+def extract(at: Builder, tensor: Value, *indices: Operand) -> Value:
+    return at.value("tensor.extract", [tensor, *indices], tensor.type.element_type)
 
 
-def _generated(result: Shaped, like: Sequence[tuple[str, Shaped, int]], body: str) -> str:
-    """`like` says where each size comes from. `body` makes `%element` from the indices `%i0`, `%i1` and so on."""
-    dynamic = [axis for axis, size in enumerate(result.sizes) if size is None]
-    return f"""{"".join(_size(f"size{axis}", *like[axis]) for axis in dynamic)}
-        %r0 = tensor.generate {", ".join(f"%size{axis}" for axis in dynamic)} {{
-        ^bb0({", ".join(f"{index}: index" for index in _indices(result))}):
-          {body}
-          tensor.yield %element : {result.element}
-        }} : {result}"""
+def elementwise_generic(at: Builder, outputs: Sequence[Value], body: Callable[[], Sequence[Value]]) -> list[Value]:
+    """The tensors or buffers `outputs`, of one shape, once a `linalg.generic` has set each element by `body`."""
+    types = [output.type for output in outputs]
+    identity = ir.AffineMapAttr.get(ir.AffineMap.get_identity(types[0].rank))
+    generic = at.op(
+        "linalg.generic",
+        outputs,
+        [type_ for type_ in types if queries.is_tensor(type_)],
+        1,
+        operandSegmentSizes=segments(0, len(outputs)),
+        indexing_maps=ir.ArrayAttr.get([identity] * len(outputs)),
+        iterator_types=f"[{', '.join(['#linalg.iterator_type<parallel>'] * types[0].rank)}]",
+    )
+    at.fill(generic.regions[0], [type_.element_type for type_ in types], "linalg.yield", lambda *old: body())
+    return list(generic.results) or list(outputs)
 
 
-def _indices(type_: Shaped) -> list[str]:
-    return [f"%i{axis}" for axis in range(len(type_.sizes))]
+def _generated(at: Builder, type_: Type, like: Sequence[tuple[Value, int]], element: Callable[..., Value]) -> Value:
+    """`like` says where each size comes from. `element` is given the indices."""
+    sizes = [at.dim(*like[axis]) for axis in range(type_.rank) if type_.is_dynamic_dim(axis)]
+    generate = at.op("tensor.generate", sizes, [type_], 1)
+    at.fill(generate.regions[0], ["index"] * type_.rank, "tensor.yield", lambda *indices: [element(*indices)])
+    return generate.result
 
 
-def _bitcast(op: Any) -> str:
-    source, result = shaped_type(op.operands[0]), shaped_type(op.result)
-    before, after = (t.element if is_float(t.element) else f"i{bit_width(t.element)}" for t in (source, result))
-    body = f"""%given = tensor.extract %a0[{", ".join(_indices(source))}] : {source}
-        %signless = builtin.unrealized_conversion_cast %given : {source.element} to {before}
-        %cast = arith.bitcast %signless : {before} to {after}
-        %element = builtin.unrealized_conversion_cast %cast : {after} to {result.element}"""
-    return _generated(result, [("%a0", source, axis) for axis in range(len(source.sizes))], body)
+def _bitcast(at: Builder, op: Operation) -> Value:
+    source, wanted = op.operands[0], op.result.type.element_type
+
+    def signless(type_: Type) -> Type | str:
+        return f"i{queries.bit_width(type_)}" if isinstance(type_, ir.IntegerType | ir.IndexType) else type_
+
+    def element(*indices: Value) -> Value:
+        given = extract(at, source, *indices)
+        bits = at.value("builtin.unrealized_conversion_cast", [given], signless(given.type))
+        cast = at.value("arith.bitcast", [bits], signless(wanted))
+        return at.value("builtin.unrealized_conversion_cast", [cast], wanted)
+
+    return _generated(at, op.result.type, [(source, axis) for axis in range(source.type.rank)], element)
 
 
 class _Addressing:
-    """How an element of `slices` finds its place in `whole`, by the coordinates in the operand `name`."""
+    """How an element of `slices` finds its place in `whole`, by the coordinates in the op's last operand."""
 
-    def __init__(self, op: Any, slices: Shaped, whole: Shaped, attribute: str) -> None:
-        self.name, self.table = f"%a{len(op.operands) - 1}", shaped_type(op.operands[len(op.operands) - 1])
-        self.picked = list(op.attributes[attribute])
-        self.batch = len(self.table.sizes) - 1
+    def __init__(self, op: Operation, slices: Type, whole: Type, attribute: str) -> None:
+        self.table, self.picked = list(op.operands)[-1], list(op.attributes[attribute])
+        self.batch = self.table.type.rank - 1
         # `slices` may keep the picked axes, with the size 1, or drop them.
-        keeps_all = len(slices.sizes) == self.batch + len(whole.sizes)
-        self.kept = [axis for axis in range(len(whole.sizes)) if keeps_all or axis not in self.picked]
-        indices = _indices(slices)
-        place = dict(zip(self.kept, indices[self.batch :], strict=True)) | {axis: f"%at{axis}" for axis in self.picked}
-        self.place = ", ".join(place[axis] for axis in range(len(whole.sizes)))
-        self.lookup = "".join(self._coordinate(indices, column, axis) for column, axis in enumerate(self.picked))
+        keeps_all = slices.rank == self.batch + whole.rank
+        self.kept = [axis for axis in range(whole.rank) if keeps_all or axis not in self.picked]
 
-    def _coordinate(self, indices: list[str], column: int, axis: int) -> str:
-        cast = "builtin.unrealized_conversion_cast" if self.table.element == "index" else "arith.index_cast"
-        row = ", ".join([*indices[: self.batch], f"%column{axis}"])
-        return f"""%column{axis} = arith.constant {column} : index
-            %raw{axis} = tensor.extract {self.name}[{row}] : {self.table}
-            %at{axis} = {cast} %raw{axis} : {self.table.element} to index
-        """
+    def place(self, at: Builder, indices: Sequence[Operand]) -> list[Operand]:
+        place = dict(zip(self.kept, indices[self.batch :], strict=True))
+        for column, axis in enumerate(self.picked):
+            raw = extract(at, self.table, *indices[: self.batch], column)
+            place[axis] = raw if isinstance(raw.type, ir.IndexType) else at.value("arith.index_cast", [raw], "index")
+        return [place[axis] for axis in sorted(place)]
 
 
-def _gather(op: Any) -> str:
-    source, result = shaped_type(op.operands[0]), shaped_type(op.result)
-    way = _Addressing(op, result, source, "gather_dims")
-    like = [*((way.name, way.table, axis) for axis in range(way.batch)), *(("%a0", source, axis) for axis in way.kept)]
-    return _generated(result, like, f"{way.lookup}%element = tensor.extract %a0[{way.place}] : {source}")
+def _gather(at: Builder, op: Operation) -> Value:
+    source, way = op.operands[0], _Addressing(op, op.result.type, op.operands[0].type, "gather_dims")
+    like = [*((way.table, axis) for axis in range(way.batch)), *((source, axis) for axis in way.kept)]
+    return _generated(at, op.result.type, like, lambda *indices: extract(at, source, *way.place(at, indices)))
 
 
-def _scatter(op: Any) -> str:
-    updates, result = shaped_type(op.operands[0]), shaped_type(op.result)
-    way, rank = _Addressing(op, updates, result, "scatter_dims"), len(updates.sizes)
-    states = ["%a1", *(f"%state{axis}" for axis in range(rank))]
-    text = f"""{way.lookup}%element = tensor.extract %a0[{", ".join(_indices(updates))}] : {updates}
-        %r{rank} = tensor.insert %element into {states[rank]}[{way.place}] : {result}"""
-    for axis in reversed(range(rank)):
-        text = f"""{_size(f"size{axis}", "%a0", updates, axis)}
-            %r{axis} = scf.for %i{axis} = %zero to %size{axis} step %one
-                iter_args({states[axis + 1]} = {states[axis]}) -> {result} {{
-              {text}
-              scf.yield %r{axis + 1} : {result}
-            }}"""
-    return f"%zero = arith.constant 0 : index\n%one = arith.constant 1 : index\n{text}"
+def _scatter(at: Builder, op: Operation) -> Value:
+    updates, way = op.operands[0], _Addressing(op, op.operands[0].type, op.result.type, "scatter_dims")
+
+    def updated(whole: Value, *indices: Operand) -> Value:
+        if len(indices) == updates.type.rank:
+            return at.value(
+                "tensor.insert", [extract(at, updates, *indices), whole, *way.place(at, indices)], whole.type
+            )
+        bounds = (0, at.dim(updates, len(indices)), 1)
+        return at.carry(bounds, [whole], lambda index, carried: [updated(carried[0], *indices, index)])[0]
+
+    return updated(op.operands[1])
 
 
-_SPELLINGS = {"tensor.bitcast": _bitcast, "tensor.gather": _gather, "tensor.scatter": _scatter}
+_EXPANSIONS = {"tensor.bitcast": _bitcast, "tensor.gather": _gather, "tensor.scatter": _scatter}

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from imlir.shared import queries
+from imlir.shared.bindings import ir
+from imlir.shared.ir_types import Module, Value
 from imlir.worker.ir.builder import Builder
-from imlir.worker.ir.editing import shaped_type
 from imlir.worker.passes.rules import rule_named
 
 
-def run(module: Any) -> None:
+def run(module: Module) -> None:
     names = rule_named("linalg-buffers-to-tensors").removes
     for op in queries.operations(module):
         if op.name in names and not op.results:
@@ -21,11 +20,11 @@ def run(module: Any) -> None:
             op.erase()
 
 
-def _snapshot(at: Builder, buffer: Any) -> Any:
+def _snapshot(at: Builder, buffer: Value) -> Value:
     """A copy, since only one tensor may be made from a buffer."""
-    type_ = shaped_type(buffer).but(extras=())
-    dynamic = [at.constant(axis) for axis, size in enumerate(type_.sizes) if size is None]
-    sizes = [at.value("memref.dim", [buffer, axis], "index") for axis in dynamic]
-    copy = at.value("memref.alloc", sizes, str(type_), operandSegmentSizes=f"array<i32: {len(sizes)}, 0>")
+    shape, element = buffer.type.shape, buffer.type.element_type
+    sizes = [at.dim(buffer, axis) for axis in range(len(shape)) if buffer.type.is_dynamic_dim(axis)]
+    copy = at.allocate("memref.alloc", ir.MemRefType.get(shape, element), sizes)
     at.op("memref.copy", [buffer, copy])
-    return at.value("bufferization.to_tensor", [copy], str(type_.but(kind="tensor")), restrict="unit", writable="unit")
+    type_ = ir.RankedTensorType.get(shape, element)
+    return at.value("bufferization.to_tensor", [copy], type_, restrict="unit", writable="unit")

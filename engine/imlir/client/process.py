@@ -24,7 +24,7 @@ from imlir.shared.protocol import channel, requests
 from imlir.shared.protocol.channel import Message, Request
 
 T = TypeVar("T")
-Services = Mapping[Request[..., Any], Callable[..., Any]]
+Services = Mapping[Request[..., object], Callable[..., object]]
 
 _LAST_WORDS = 600
 _REMEMBERED = 4096

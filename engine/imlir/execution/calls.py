@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from imlir.execution import sparse
-from imlir.execution.runner import Callee, Runner
+from imlir.execution.runner import Callee, Data, Runner
 from imlir.language.insertion import Handle, slot_of
 from imlir.shared import abi, arrays
-from imlir.shared.arrays import Array, Buffer, Pointer
+from imlir.shared.arrays import Array, Buffer, Pointer, ValueType
 from imlir.shared.errors import Error, Note, counted, pointing_at
 from imlir.shared.protocol.modules import Symbol
-from imlir.shared.syntax.types import shaped, signature
+from imlir.shared.syntax.types import Shaped, shaped, signature
 from imlir.store import linking
 from imlir.store.definitions import Slot
 
@@ -36,78 +36,77 @@ def callee_of(symbols: Mapping[str, Symbol], function: Symbol) -> Callee:
 
 
 def call(
-    runner: Runner, callee: Callee, arguments: Sequence[object], backend: str | None, data_of: Callable[[Slot], Any]
+    runner: Runner, callee: Callee, arguments: Sequence[object], backend: str | None, data_of: Callable[[Slot], object]
 ) -> list[Any]:
     """Each result is an array, a NumPy scalar or an address. A memref argument is changed in place."""
-    inputs, results = signature(callee.type)
+    inputs = callee.inputs
     if len(arguments) != len(inputs):
         given = counted(len(arguments), "was", "were")
         notes = [Note(f"its type is `{callee.type}`", callee.span)]
         raise Error(f"{callee.description} takes {counted(len(inputs), 'argument')}, but {given} given", notes=notes)
     marshal = _Arguments(runner)
     with pointing_at(callee.span):
-        for at, (argument, text) in enumerate(zip(arguments, inputs, strict=True)):
+        for at, (argument, type_) in enumerate(zip(arguments, inputs, strict=True)):
             data = data_of(slot_of(argument)) if isinstance(argument, Handle) else argument
-            marshal.add(data, text, f"argument {at + 1} of {callee.description}")
+            marshal.add(data, type_, f"argument {at + 1} of {callee.description}")
         values = runner.run(with_sparse_adapter(callee, marshal.sparse_shapes), marshal.values, backend)
         marshal.copy_back()
     return [
-        value.address if isinstance(value, Pointer) else value if shaped(text) else value[()]
-        for value, text in zip(values, results, strict=True)
+        value.address if isinstance(value, Pointer) else value if type_.parts else np.asarray(value)[()]
+        for value, type_ in zip(values, callee.results, strict=True)
     ]
 
 
 def with_sparse_adapter(callee: Callee, shapes: Sequence[tuple[int, ...] | None]) -> Callee:
-    inputs, results = signature(callee.type)
-    if "sparse_tensor" not in callee.type:
+    if not callee.has_sparse:
         return callee
     if not isinstance(callee.source, str):
         raise Error("a stage with sparse arguments or results cannot be run")
-    text, type_ = sparse.adapter(callee.entry, inputs, results, shapes, callee.span)
+    text, type_ = sparse.adapter(callee.entry, *signature(callee.type), shapes, callee.span)
     return replace(callee, source=linking.extended(callee.source, text), entry=sparse.ADAPTER, type=type_)
 
 
 class _Arguments:
     def __init__(self, runner: Runner) -> None:
-        self.values: list[Any] = []
+        self.values: list[Data] = []
         self.sparse_shapes: list[tuple[int, ...] | None] = []
         self._runner = runner
         self._copies: dict[object, tuple[Array, Buffer, str, str]] = {}
 
-    def add(self, data: Any, type_text: str, what: str) -> None:
-        parts, codec = shaped(type_text), abi.codec_of(type_text)
+    def add(self, data: object, type_: ValueType, what: str) -> None:
         shape = None
-        if isinstance(data, Buffer) and not (parts and parts.kind == "memref"):
+        if isinstance(data, Buffer) and not type_.is_memref:
             data = data.array
-        if parts and parts.is_sparse:
-            shape, values = sparse.coordinates(data, type_text, what)
+        if type_.is_sparse:
+            shape, values = sparse.coordinates(data, type_, what)
             self.values += values
-        elif parts and parts.kind == "memref":
-            self.values.append(self._buffer(data, type_text, what))
-        elif isinstance(codec, abi.Address | abi.WideInteger):
+        elif type_.is_memref:
+            self.values.append(self._buffer(data, type_, what))
+        elif type_.is_pointer or type_.is_wide:
             number = data.item() if isinstance(data, np.ndarray) and data.ndim == 0 else data
-            if not isinstance(number, Pointer | numbers.Integral):
-                raise Error(f"{what} must be `{type_text}`, but it is a Python `{type(data).__name__}`")
-            is_address = isinstance(codec, abi.Address)
-            self.values.append(
-                number if isinstance(number, Pointer) else int(number) if is_address else np.array(int(number), object)
-            )
+            if isinstance(number, Pointer):
+                self.values.append(number)
+            elif isinstance(number, numbers.Integral):
+                self.values.append(int(number) if type_.is_pointer else np.array(int(number), object))
+            else:
+                raise Error(f"{what} must be `{type_.text}`, but it is a Python `{type(data).__name__}`")
         else:
-            self.values.append(arrays.converted(data, type_text, what))
+            self.values.append(arrays.converted(data, type_, what))
         self.sparse_shapes.append(shape)
 
-    def _buffer(self, data: Any, type_text: str, what: str) -> Buffer:
-        parts = shaped(type_text)
+    def _buffer(self, data: object, type_: ValueType, what: str) -> Buffer:
+        parts = type_.parts
         assert parts is not None
         if isinstance(data, Buffer):
-            _check_layout(data, type_text, what)
+            _check_layout(data, type_, parts, what)
             return data
-        if (lanes := shaped(parts.element)) and parts.shape is not None and not parts.layout:
+        if type_.dtype is None and (lanes := shaped(parts.element)) and parts.shape is not None and not parts.layout:
             # A memref of vectors is an array with more dimensions.
-            flat = self._buffer(data, str(parts.but(shape=parts.shape + lanes.sizes, element=lanes.element)), what)
+            flat_type = parts.but(shape=parts.shape + lanes.sizes, element=lanes.element)
+            flat = self._buffer(data, arrays.value_type(str(flat_type)), what)
             view = abi.contiguous(flat.view.base, flat.view.shape[: len(parts.shape)])
             return Buffer(flat.block, view, flat.dtype)
-        array = arrays.converted(data, type_text, what, exactly=True)
+        array = arrays.converted(data, type_, what, exactly=True)
         # The same array twice is one buffer, as it would be if nothing were copied.
         key = (array.ctypes.data, array.shape, array.strides, parts.layout)
         if key not in self._copies:
@@ -134,11 +133,9 @@ def _same_bits(left: Array, right: Array) -> bool:
     return np.array_equal(np.ravel(left).view(np.uint8), np.ravel(right).view(np.uint8))
 
 
-def _check_layout(buffer: Buffer, type_text: str, what: str) -> None:
-    parts = shaped(type_text)
-    assert parts is not None
+def _check_layout(buffer: Buffer, type_: ValueType, parts: Shaped, what: str) -> None:
     if buffer.dtype.shape == ():
-        arrays.converted(buffer.array, type_text, what, exactly=True)
+        arrays.converted(buffer.array, type_, what, exactly=True)
     if parts.shape is None:
         return
     view = buffer.view
@@ -148,6 +145,5 @@ def _check_layout(buffer: Buffer, type_text: str, what: str) -> None:
         *((s, v) for s, v, size in zip(strides, view.strides, view.shape, strict=False) if size > 1),
     ]
     if any(wanted not in (None, actual) for wanted, actual in pairs):
-        raise Error(
-            f"{what} must be `{type_text}`, but it has the strides {list(view.strides)} and the offset {view.offset}"
-        )
+        found = f"the strides {list(view.strides)} and the offset {view.offset}"
+        raise Error(f"{what} must be `{type_.text}`, but it has {found}")

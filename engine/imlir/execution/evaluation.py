@@ -8,15 +8,15 @@ from dataclasses import replace
 from typing import Any
 
 from imlir.execution import calls, sparse
-from imlir.execution.runner import Callee, Runner
+from imlir.execution.runner import Callee, Data, Runner
 from imlir.shared import abi
-from imlir.shared.arrays import Pointer
+from imlir.shared.arrays import Array, Buffer, Pointer, value_type
 from imlir.shared.errors import Error, pointing_at
 from imlir.shared.protocol.programs import ON_HEAP
 from imlir.shared.syntax import effects
 from imlir.shared.syntax.names import SESSION_FUNCTION
 from imlir.shared.syntax.tokens import STRING
-from imlir.shared.syntax.types import function_type, signature
+from imlir.shared.syntax.types import function_type
 from imlir.store import linking
 from imlir.store.definitions import Op, Slot
 from imlir.store.store import Store
@@ -150,21 +150,19 @@ class Evaluator:
         for slot in made:
             slot.absence = None if _can_leave(slot) else f"a `{slot.type}` {_CANNOT_BE_KEPT}"
 
-    def _call(self, inputs: Sequence[Slot], ops: Sequence[Op], results: Sequence[Slot]) -> list[Any]:
+    def _call(
+        self, inputs: Sequence[Slot], ops: Sequence[Op], results: Sequence[Slot]
+    ) -> list[Array | Buffer | Pointer]:
         text = linking.function(SESSION_FUNCTION, inputs, [_with_lasting_memory(op) for op in ops], results)
         roots = linking.references_of(ops)
         type_ = function_type((str(slot.type) for slot in inputs), (str(slot.type) for slot in results))
         callee = Callee.of(
             SESSION_FUNCTION, type_, None, linking.closure(self._store.symbols, roots), text, f"`{ops[-1].name}`"
         )
-        arguments: list[Any] = []
+        arguments: list[Data] = []
         shapes: list[tuple[int, ...] | None] = []
-        for slot, type_text in zip(inputs, signature(type_)[0], strict=True):
-            shape, parts = (
-                sparse.coordinates(slot.data, type_text, str(slot))
-                if sparse.is_sparse(type_text)
-                else (None, [slot.data])
-            )
+        for slot, taken in zip(inputs, callee.inputs, strict=True):
+            shape, parts = sparse.coordinates(slot.data, taken, str(slot)) if taken.is_sparse else (None, [slot.data])
             arguments += parts
             shapes.append(shape)
         return self._runner.run(calls.with_sparse_adapter(callee, shapes), arguments, "cpu", keep_buffers=True)
@@ -187,7 +185,7 @@ def _can_leave(slot: Slot) -> bool:
 
 
 def _is_lasting_buffer(slot: Slot) -> bool:
-    return str(slot.type).startswith("memref<") and _can_leave(slot)
+    return value_type(str(slot.type)).is_memref and _can_leave(slot)
 
 
 def _outcome(error: BaseException) -> str:

@@ -14,20 +14,26 @@ import numpy as np
 
 from imlir.client.process import Services, Worker
 from imlir.passes.manager import Passes
-from imlir.shared import abi, arrays, bindings
+from imlir.shared import abi, arrays, backends, bindings
 from imlir.shared.arena import Block
-from imlir.shared.arrays import Buffer, Pointer, View
-from imlir.shared.errors import Crash, Error, Span, counted, did_you_mean, pointing_at
+from imlir.shared.arrays import Array, Buffer, Pointer, ValueType, View
+from imlir.shared.errors import Crash, Error, Span, counted, pointing_at
 from imlir.shared.protocol import requests
 from imlir.shared.protocol.channel import Request
 from imlir.shared.protocol.modules import Symbol
-from imlir.shared.protocol.programs import UNTUNED, Device, DeviceFault, Program
-from imlir.shared.syntax.generic import op_names
-from imlir.shared.syntax.types import element_of, shaped, signature
+from imlir.shared.protocol.programs import UNTUNED, Datum, Device, DeviceFault, ExternalOutcome, Program
+from imlir.shared.syntax.types import signature
 from imlir.store import linking
-from imlir.store.settings import BACKENDS, Settings
+from imlir.store.settings import Settings
 
 _REMEMBERED_ROUTES = 4096
+Data = Array | Buffer | Pointer | int
+"""An argument or a result, as the session holds it."""
+
+
+@functools.lru_cache(maxsize=4096)
+def _parsed(function_type: str) -> list[tuple[ValueType, ...]]:
+    return [tuple(map(arrays.value_type, types)) for types in signature(function_type)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +60,22 @@ class Callee:
         )
 
     @functools.cached_property
+    def inputs(self) -> tuple[ValueType, ...]:
+        return _parsed(self.type)[0]
+
+    @functools.cached_property
+    def results(self) -> tuple[ValueType, ...]:
+        return _parsed(self.type)[1]
+
+    @functools.cached_property
+    def has_sparse(self) -> bool:
+        return any(type_.is_sparse for type_ in (*self.inputs, *self.results))
+
+    def with_own_globals(self) -> Callee:
+        """Its calls start from their first contents, and leave the session's alone."""
+        return replace(self, symbols={name: replace(symbol) for name, symbol in self.symbols.items()})
+
+    @functools.cached_property
     def digest(self) -> str:
         data = self.source.encode() if isinstance(self.source, str) else self.source
         return hashlib.blake2b(data + self.entry.encode(), digest_size=16).hexdigest()
@@ -75,10 +97,9 @@ class _Route(NamedTuple):
 
     backend: str
     """The one that serves, which may be another than was asked for."""
-    detour: str
-    """Why so, or why it is not tuned."""
+    served_by: str
     fast: bool
-    dynamic_size: int
+    size: int
     tuned_from: float
 
 
@@ -94,34 +115,26 @@ class Runner:
     _routes: dict[tuple[str, str], _Route] = field(default_factory=dict)
 
     def run(
-        self, callee: Callee, arguments: Sequence[Any], backend: str | None = None, *, keep_buffers: bool = False
-    ) -> list[Any]:
-        """Arguments and results are arrays, `Buffer`s and `Pointer`s.
-
-        With `keep_buffers`, a memref result is a `Buffer` that aliases what it did in the call; otherwise a copy.
-        """
-        inputs, results = signature(callee.type)
+        self, callee: Callee, arguments: Sequence[Data], backend: str | None = None, *, keep_buffers: bool = False
+    ) -> list[Array | Buffer | Pointer]:
+        """With `keep_buffers`, a memref result is a `Buffer` that aliases what it did in the call; otherwise a copy."""
         options = (callee.is_plain, *vars(self.settings).values())
         key = repr((callee.digest, *options, self.passes.version, *self.externals, self.libraries))
         transfer = _Transfer(self, callee)
         with pointing_at(callee.span):
-            abi.codecs_of([*inputs, *results])
             route = self._route(callee, key, backend or self.settings.backend, arguments)
-            shared = [keep_buffers and text.startswith("memref<") for text in results]
+            shared = [keep_buffers and type_.is_memref for type_ in callee.results]
             sent = [transfer.outgoing(value) for value in arguments]
-            call = (key, route.backend, callee.description, sent, shared)
-            services = transfer.services() | {
-                requests.program: lambda: replace(
-                    self.program(callee), fast=route.fast, dynamic_size=route.dynamic_size
-                )
-            }
+            request = requests.call(key, route.backend, callee.description, sent, shared)
+            services = transfer.services()
+            services[requests.program] = lambda: replace(self.program(callee), fast=route.fast, dynamic_size=route.size)
             try:
-                received, (server, *seconds) = self.worker.call("running", requests.call(*call), services)
+                received, *seconds = self.worker.call("running", request, services)
             except DeviceFault:
                 self.worker.stop()
                 raise
-        self.last_call = CallRecord(server + route.detour, *seconds)
-        return [transfer.incoming(*item) for item in zip(received, results, shared, strict=True)]
+        self.last_call = CallRecord(route.served_by, *seconds)
+        return [transfer.incoming(*item) for item in zip(received, callee.results, shared, strict=True)]
 
     def program(self, callee: Callee) -> Program:
         declared = [s for s in callee.symbols.values() if s.name in self.externals and not s.has_body and s.type]
@@ -130,9 +143,7 @@ class Runner:
             callee.entry,
             *signature(callee.type),
             callee.span,
-            frozenset(
-                name for name, symbol in callee.symbols.items() if symbol.op_name.endswith((".global", ".variable"))
-            ),
+            frozenset(name for name, s in callee.symbols.items() if s.op_name.endswith((".global", ".variable"))),
             tuple((symbol.name, str(symbol.type)) for symbol in declared),
             tuple(self.libraries),
             self.settings.checks,
@@ -147,63 +158,55 @@ class Runner:
         """What compiling `callee` may ask of the session."""
         return _Transfer(self, callee).services()
 
-    def _route(self, callee: Callee, key: str, backend: str, arguments: Sequence[Any]) -> _Route:
+    def _route(self, callee: Callee, key: str, backend: str, arguments: Sequence[Data]) -> _Route:
         """Compile if need be: for the first call, and for the first whose dynamic sizes are worth tuning."""
-        if backend not in BACKENDS:
-            raise Error(f"unknown back end `{backend}`", help=did_you_mean(backend, BACKENDS))
-        if (key, backend) not in self._routes:
+        backends.find(backend)
+        route = self._routes.get((key, backend))
+        if route and route.tuned_from == math.inf:
+            return route
+        size = max(map(_largest_size, arguments, callee.inputs), default=0)
+        if route is None or size >= route.tuned_from:
             if len(self._routes) > _REMEMBERED_ROUTES:
                 self._routes.clear()
-        elif (route := self._routes[key, backend]).tuned_from == math.inf:
-            return route
-        size = max(map(_largest_size, arguments, signature(callee.type)[0]), default=0)
-        if (key, backend) not in self._routes or size >= self._routes[key, backend].tuned_from:
-            self._routes[key, backend] = self._compile(callee, key, backend, size)
-        return self._routes[key, backend]
+            route = self._routes[key, backend] = self._compile(callee, key, backend, size)
+        return route
 
     def _compile(self, callee: Callee, key: str, backend: str, size: int) -> _Route:
-        program = replace(self.program(callee), dynamic_size=size)
+        program, row = replace(self.program(callee), dynamic_size=size), backends.find(backend)
+        abi.codecs_of([*program.inputs, *program.results])
 
-        def prepare(where: str, detour: str, fast: bool = program.fast) -> _Route:
-            request = requests.prepare(key, where, replace(program, fast=fast))
-            tuned_from = self.worker.call(f"compiling {callee.description}", request, self.services(callee))
-            return _Route(where, detour, fast, size, tuned_from)
+        def prepare(where: str, detour: str = "", fast: bool = program.fast) -> _Route:
+            request = requests.prepare(replace(program, fast=fast), where, key, where != backend)
+            served_by, tuned_from = self.worker.call(f"compiling {callee.description}", request, self.services(callee))
+            return _Route(where, served_by + detour, fast, size, tuned_from)
 
-        def on_cpu() -> _Route:
+        try:
             try:
-                return prepare("cpu", ", emulating a GPU" if _launches_kernels(callee) else "")
+                return prepare(backend)
             except Crash as crash:
-                if not program.fast:
+                if not (row.tunes and program.fast):
                     raise
                 # If tuning was not at fault, this crashes too. A crash's first note has LLVM's last words.
                 words = [crash.diagnostic.message, *(note.message for note in crash.diagnostic.notes[:-1])]
-                return prepare("cpu", UNTUNED + "; ".join(words).partition("\n")[0], fast=False)
-
-        try:
-            return on_cpu() if backend == "cpu" else prepare(backend, "")
+                return prepare(backend, UNTUNED + "; ".join(words).partition("\n")[0], fast=False)
         except Error as refusal:
-            if backend != "cpu" or not _has_stablehlo(callee):
+            # A stage, which comes as bytecode, is compared with others, and so must run where they do.
+            if row.stand_in is None or isinstance(callee.source, bytes):
                 raise
             try:
-                return prepare("xla", f", as MLIR's own lowering gave up: {refusal.diagnostic.message}")
+                return prepare(row.stand_in, f", as MLIR's own lowering gave up: {refusal.diagnostic.message}")
             except Error:
                 raise refusal from None
 
 
-def _largest_size(argument: Any, type_: str) -> int:
+def _largest_size(argument: Data, type_: ValueType) -> int:
     """An array that is small enough to travel in the message does not count."""
-    if type_ == "index":
+    if isinstance(argument, Pointer | int):
+        return 0
+    if type_.is_index and not isinstance(argument, Buffer):
         return int(argument)
-    shape = argument.view.shape if isinstance(argument, Buffer) else np.shape(argument)
+    shape = argument.view.shape if isinstance(argument, Buffer) else argument.shape
     return max(shape) if math.prod(shape) * abi.WORD > arrays.INLINE_BYTES else 0
-
-
-def _launches_kernels(callee: Callee) -> bool:
-    return isinstance(callee.source, str) and any(name.startswith("gpu.launch") for name in op_names(callee.source))
-
-
-def _has_stablehlo(callee: Callee) -> bool:
-    return isinstance(callee.source, str) and any("hlo." in name for name in op_names(callee.source))
 
 
 class _Transfer:
@@ -214,7 +217,7 @@ class _Transfer:
         self._callee = callee
         self._blocks: list[Block] = []
 
-    def services(self) -> dict[Request[..., Any], Callable[..., Any]]:
+    def services(self) -> dict[Request[..., object], Callable[..., object]]:
         return {
             **self._runner.passes.services,
             requests.allocate: self._allocate,
@@ -222,7 +225,7 @@ class _Transfer:
             requests.external: self._external,
         }
 
-    def outgoing(self, value: Any) -> Any:
+    def outgoing(self, value: Data) -> Datum:
         if isinstance(value, np.ndarray) and value.nbytes > arrays.INLINE_BYTES and value.dtype.kind != "O":
             value = Buffer.holding(value, self._runner.worker.arena)
         if isinstance(value, Buffer):
@@ -230,12 +233,12 @@ class _Transfer:
             return value.view
         return value.address if isinstance(value, Pointer) else value
 
-    def incoming(self, value: Any, type_text: str, is_shared: bool) -> Any:
+    def incoming(self, value: Datum, type_: ValueType, is_shared: bool) -> Array | Buffer | Pointer:
         if isinstance(value, int):
             return Pointer(value, self._runner.worker.generation)
         if not isinstance(value, View):
             return value
-        dtype = arrays.storage_dtype(element_of(type_text))
+        dtype = arrays.storage_dtype(type_.element)
         assert dtype is not None
         below = [block for block in self._blocks if block.offset <= value.base]
         buffer = Buffer(max(below, key=lambda block: block.offset), value, dtype if is_shared else dtype.base)
@@ -253,17 +256,17 @@ class _Transfer:
         self._blocks.append(known[symbol])
         return known[symbol].offset, is_new
 
-    def _external(self, name: str, arguments: list[Any]) -> tuple[list[Any], dict[int, Any]]:
-        inputs, results = signature(str(self._callee.symbols[name].type))
+    def _external(self, name: str, arguments: Sequence[Array | int]) -> ExternalOutcome:
+        inputs, results = _parsed(str(self._callee.symbols[name].type))
         pairs = list(zip(arguments, inputs, strict=True))
         returned = self._runner.externals[name](
-            *(a[()] if isinstance(a, np.ndarray) and not shaped(t) else a for a, t in pairs)
+            *(a[()] if isinstance(a, np.ndarray) and not type_.parts else a for a, type_ in pairs)
         )
         values = [returned] if len(results) == 1 else list(returned or ()) if results else []
         if len(values) != len(results):
             raise Error(f"`@{name}` must return {counted(len(results), 'value')}, but returned {len(values)}")
         converted = [
-            int(value) if text.startswith("!llvm.ptr") else arrays.converted(value, text, f"the result of `@{name}`")
-            for value, text in zip(values, results, strict=True)
+            int(value) if type_.is_pointer else arrays.converted(value, type_, f"the result of `@{name}`")
+            for value, type_ in zip(values, results, strict=True)
         ]
-        return converted, {at: array for at, (array, text) in enumerate(pairs) if text.startswith("memref<")}
+        return ExternalOutcome(converted, {at: np.asarray(a) for at, (a, type_) in enumerate(pairs) if type_.is_memref})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -19,32 +20,37 @@ ADAPTER = "imlir.sparse_adapter"
 
 
 def is_sparse(type_text: str) -> bool:
-    return (parts := shaped(type_text)) is not None and parts.is_sparse
+    return arrays.value_type(type_text).is_sparse
 
 
-def coordinates(data: Any, type_text: str, what: str) -> tuple[tuple[int, ...], list[Array]]:
+def coordinates(data: Any, type_: arrays.ValueType, what: str) -> tuple[tuple[int, ...], list[Array]]:
     """The shape, and the arrays that the adapter takes. A SciPy matrix is never made dense."""
-    type_ = shaped(type_text)
-    assert type_ is not None
     if hasattr(data, "tocoo"):
-        arrays.check_shape(data.shape, type_text, what, data)
+        arrays.check_shape(data, type_, what)
         entries = data.tocoo(copy=True)
         entries.sum_duplicates()
         order = np.lexsort(entries.coords[::-1])
         shape, indices = data.shape, np.stack(entries.coords, axis=1)[order]
         values = arrays.converted(entries.data[order], f"tensor<?x{type_.element}>", f"the data of {what}")
     else:
-        array = arrays.converted(data, type_text, what)
+        array = arrays.converted(data, type_, what)
         shape, indices, values = array.shape, np.argwhere(array), array[np.nonzero(array)]
-    _check_widths(type_text, indices, what)
+    _check_widths(type_.text, indices, what)
     return shape, [np.array([0, len(values)], np.int64), indices.astype(np.int64), values]
+
+
+@functools.lru_cache(maxsize=256)
+def _encoding(type_text: str) -> tuple[list[int], list[tuple[str, str]]]:
+    """The dimensions whose coordinates are stored, and the widths that are set. The session has only the text."""
+    stored = [int(axis) for axis in re.findall(r"[(,] ?d(\d+) : (?!dense|batch)", type_text)]
+    return stored, re.findall(r"(pos|crd)Width = (\d+)", type_text) if stored else []
 
 
 def _check_widths(type_text: str, indices: Array, what: str) -> None:
     """Compiled code would truncate. Levels that are blocks hold smaller numbers, and are not checked."""
-    stored = [int(axis) for axis in re.findall(r"[(,] ?d(\d+) : (?!dense|batch)", type_text)]
+    stored, widths = _encoding(type_text)
     largest = {"pos": len(indices), "crd": indices[:, stored].max(initial=0)}
-    for kind, width in re.findall(r"(pos|crd)Width = (\d+)", type_text) if stored else ():
+    for kind, width in widths:
         if int(largest[kind]) >> int(width):
             number = "entries" if kind == "pos" else "as a coordinate"
             raise Error(f"{what} has {largest[kind]} {number}, which is too large for `{kind}Width = {width}`")

@@ -7,7 +7,7 @@ import io
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def measure(
 ) -> Timing:
     """On copies of the arguments and globals, with nothing printed. The operations are counted in `counted`."""
     copies: list[Any] = [np.array(given) if isinstance(given, Handle | np.ndarray) else given for given in arguments]
-    callee = replace(callee, symbols={name: replace(symbol) for name, symbol in callee.symbols.items()})
+    callee = callee.with_own_globals()
 
     def run() -> tuple[CallRecord, float]:
         start = time.perf_counter()

@@ -9,11 +9,13 @@ from dataclasses import dataclass, field, replace
 from imlir.client.process import Services, Worker
 from imlir.passes import python
 from imlir.passes.python import Pattern, Patterns, PythonPass
-from imlir.shared import bindings
+from imlir.shared import backends, bindings
 from imlir.shared.catalog import Pass
 from imlir.shared.errors import Error
 from imlir.shared.protocol import requests
+from imlir.shared.protocol.channel import Message
 from imlir.shared.protocol.passes import Extensions, Rule, StageRecord, check_level
+from imlir.shared.protocol.programs import Program
 from imlir.shared.syntax import pipelines
 from imlir.shared.syntax.pipelines import Step
 
@@ -86,10 +88,16 @@ class Passes:
         self.version += 1
 
     def apply(self, recording: Recording, steps: Sequence[Step]) -> None:
-        start, services = recording.records[0], {**self.services, **recording.services}
-        self.worker.call("running passes", requests.apply(start, self.extensions, steps), services)
+        self._record(recording, "running passes", requests.apply(recording.records[0], self.extensions, steps))
 
     def lower(self, recording: Recording, level: str, fast: bool) -> None:
         check_level(level)
-        start, services = recording.records[0], {**self.services, **recording.services}
-        self.worker.call("lowering", requests.lower(start, self.extensions, level, fast), services)
+        self._record(recording, "lowering", requests.lower(recording.records[0], self.extensions, level, fast))
+
+    def lower_as_run(self, recording: Recording, program: Program, backend: str) -> None:
+        """All that a call of `program` does in MLIR. Its source must be the recording's first stage."""
+        backends.find(backend)
+        self._record(recording, "lowering", requests.lower_as_run(recording.records[0], program, backend))
+
+    def _record(self, recording: Recording, doing: str, request: Message[None]) -> None:
+        self.worker.call(doing, request, {**self.services, **recording.services})

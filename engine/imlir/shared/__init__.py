@@ -4,6 +4,7 @@ __all__ = [
     "abi",
     "arena",
     "arrays",
+    "backends",
     "bindings",
     "catalog",
     "errors",

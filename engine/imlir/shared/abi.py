@@ -17,8 +17,8 @@ import numpy as np
 from imlir.shared import arrays
 from imlir.shared.arrays import Array, View
 from imlir.shared.errors import Error
-from imlir.shared.syntax.types import Shaped, bit_width, is_integer, row_major, shaped
-from imlir.shared.typespec import dtype_of
+from imlir.shared.syntax.types import Shaped, bit_width, is_integer, row_major
+from imlir.shared.typespec import DType
 
 WORD = 8
 _ALIGNMENT = 64
@@ -33,7 +33,7 @@ class Memory(NamedTuple):
     """A memref in the worker's address space: `view.base` is an address."""
 
     view: View
-    dtype: np.dtype[Any]
+    dtype: DType
 
     @classmethod
     def of(cls, array: Array, keep: list[object]) -> Memory:
@@ -77,7 +77,7 @@ class Codec:
 
     fields: tuple[int, ...]
     element: str
-    dtype: np.dtype[Any]
+    dtype: DType
     alignment = WORD
 
     @functools.cached_property
@@ -92,7 +92,7 @@ class Codec:
 
 
 class Scalar(Codec):
-    def __init__(self, element: str, dtype: np.dtype[Any]) -> None:
+    def __init__(self, element: str, dtype: DType) -> None:
         self.element, self.dtype = element, dtype
         self.fields, self.alignment = (dtype.itemsize,), dtype.itemsize // (2 if dtype.kind == "c" else 1)
 
@@ -131,7 +131,7 @@ class Address(Codec):
 class Vector(Codec):
     """Rows of lanes with no gaps between their bits, each row padded to a power of two."""
 
-    def __init__(self, type_: Shaped, dtype: np.dtype[Any]) -> None:
+    def __init__(self, type_: Shaped, dtype: DType) -> None:
         self.element, self.dtype, self.bits = type_.element, dtype, bit_width(type_.element)
         self.shape = tuple(size or 0 for size in type_.sizes)
         self.lanes, self.rows = self.shape[-1] if self.shape else 1, math.prod(self.shape[:-1])
@@ -153,7 +153,7 @@ class Vector(Codec):
 
 
 class Ranked(Codec):
-    def __init__(self, element: str, dtype: np.dtype[Any], rank: int) -> None:
+    def __init__(self, element: str, dtype: DType, rank: int) -> None:
         self.element, self.dtype, self.rank = element, dtype, rank
         self.fields = (WORD,) * (3 + 2 * rank)
 
@@ -170,7 +170,7 @@ class Ranked(Codec):
 class Unranked(Codec):
     fields = (WORD, WORD)
 
-    def __init__(self, element: str, dtype: np.dtype[Any]) -> None:
+    def __init__(self, element: str, dtype: DType) -> None:
         self.element, self.dtype = element, dtype
 
     def pack(self, value: Array | Memory, keep: list[object]) -> bytes:
@@ -190,14 +190,15 @@ class Unranked(Codec):
 @functools.lru_cache(maxsize=1024)
 def codec_of(type_text: str) -> Codec | None:
     """`None` for a type whose values cannot leave compiled code."""
-    parts = shaped(type_text)
-    if type_text.startswith("!llvm.ptr"):
+    type_ = arrays.value_type(type_text)
+    parts = type_.parts
+    if type_.is_pointer:
         return Address()
     if parts and len(parts.shape or ()) > _MOST_DIMENSIONS:
         return None
-    if parts is None and is_integer(type_text) and bit_width(type_text) > 64:
+    if type_.is_wide:
         return WideInteger(type_text)
-    dtype = arrays.storage_dtype(parts.element if parts else type_text) if parts else dtype_of(type_text)
+    dtype = arrays.storage_dtype(type_.element)
     if dtype is None:
         return None
     if parts is None:
@@ -240,7 +241,7 @@ class Frame:
             for at in range(len(codec.fields))
         ] + self._offsets[-1:]
 
-    def pack_arguments(self, values: Sequence[Any], keep: list[object]) -> tuple[int, int]:
+    def pack_arguments(self, values: Sequence[object], keep: list[object]) -> tuple[int, int]:
         """The address of the list of pointers, and the address of the results."""
         cells = bytearray(self._size)
         for codec, value, offset in zip(self.inputs, values, self._offsets, strict=False):
@@ -263,7 +264,7 @@ class Frame:
         data = [b"".join(ctypes.string_at(next(remaining), size) for size in codec.fields) for codec in self.inputs]
         return [codec.unpack(item) for codec, item in zip(self.inputs, data, strict=True)], next(remaining)
 
-    def pack_results(self, address: int, values: Sequence[Any], keep: list[object]) -> None:
+    def pack_results(self, address: int, values: Sequence[object], keep: list[object]) -> None:
         for codec, value, offset in zip(self.results, values, self.result_offsets, strict=True):
             ctypes.memmove(address + offset, codec.pack(value, keep), codec.size)
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,8 +14,8 @@ import numpy as np
 
 from imlir.shared.arena import Arena, Block
 from imlir.shared.errors import Error
-from imlir.shared.syntax.types import Shaped, bit_width, element_of, is_integer, shaped
-from imlir.shared.typespec import Typespec, dtype_of, nearest
+from imlir.shared.syntax.types import Shape, Shaped, bit_width, element_of, is_integer, shaped
+from imlir.shared.typespec import DType, Typespec, dtype_of, nearest
 
 Array = np.ndarray[Any, Any]
 INLINE_BYTES = 1 << 14
@@ -30,6 +32,44 @@ class View(NamedTuple):
     strides: tuple[int, ...]
 
 
+class ValueType(NamedTuple):
+    """The type of an argument or a result, parsed once."""
+
+    text: str
+    parts: Shaped | None
+    element: str
+    dtype: DType | None
+    """Of an element."""
+    shape: Shape | None
+    is_memref: bool
+    is_sparse: bool
+    is_index: bool
+    is_pointer: bool
+    is_wide: bool
+    """An integer that NumPy has no dtype for."""
+
+    @property
+    def brings_sizes(self) -> bool:
+        return self.is_index or self.shape is None or None in self.shape
+
+
+@functools.lru_cache(maxsize=4096)
+def value_type(text: str) -> ValueType:
+    parts, element = shaped(text), element_of(text)
+    return ValueType(
+        text,
+        parts,
+        element,
+        dtype_of(element),
+        parts.shape if parts else (),
+        is_memref=bool(parts and parts.kind == "memref"),
+        is_sparse=bool(parts and parts.is_sparse),
+        is_index=text == "index",
+        is_pointer=text.startswith("!llvm.ptr"),
+        is_wide=is_integer(text) and bit_width(text) > 64,
+    )
+
+
 @dataclass(frozen=True)
 class Pointer:
     """A raw address, which means something only to the worker that made it."""
@@ -42,7 +82,7 @@ class Pointer:
 class Buffer:
     block: Block
     view: View
-    dtype: np.dtype[Any]
+    dtype: DType
 
     @classmethod
     def holding(cls, array: Array, arena: Arena, layout: Shaped | None = None) -> Buffer:
@@ -52,9 +92,8 @@ class Buffer:
         offset = (fixed and fixed[1]) or 0
         lowest, highest = extent(offset, array.shape, strides)
         block = arena.allocate((highest - min(lowest, 0)) * array.itemsize)
-        buffer = cls(
-            block, View(block.offset - min(lowest, 0) * array.itemsize, offset, array.shape, strides), array.dtype
-        )
+        base = block.offset - min(lowest, 0) * array.itemsize
+        buffer = cls(block, View(base, offset, array.shape, strides), array.dtype)
         buffer.array[...] = array
         return buffer
 
@@ -70,7 +109,7 @@ class Buffer:
         return array
 
 
-def strided_array(memory: Any, base: int, view: View, dtype: np.dtype[Any]) -> Array:
+def strided_array(memory: Any, base: int, view: View, dtype: DType) -> Array:
     if 0 in view.shape:
         return np.empty(view.shape, dtype)
     strides = [stride * dtype.itemsize for stride in view.strides]
@@ -85,17 +124,17 @@ def extent(offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> tup
     return offset + sum(min(reach, 0) for reach in reaches), offset + sum(max(reach, 0) for reach in reaches) + 1
 
 
-def _strides(shape: tuple[int, ...], fixed: Any) -> tuple[int, ...]:
+def _strides(shape: tuple[int, ...], fixed: Sequence[int | None]) -> tuple[int, ...]:
     """Dynamic strides step over all that is inside them."""
     span = 1 + sum((size - 1) * abs(stride) for size, stride in zip(shape, fixed, strict=True) if stride and size)
     strides = list(fixed)
     for axis in reversed(range(len(shape))):
         if strides[axis] is None:
             strides[axis], span = span, span * max(shape[axis], 1)
-    return tuple(strides)
+    return tuple(stride or 0 for stride in strides)
 
 
-def storage_dtype(element: str) -> np.dtype[Any] | None:
+def storage_dtype(element: str) -> DType | None:
     """Also for a memref of vectors, whose lanes become trailing dimensions."""
     vector = shaped(element)
     if vector is None or vector.kind != "vector":
@@ -123,7 +162,7 @@ def contents(data: Array | Buffer | Pointer, type_text: str) -> Array:
     return normalized(data.array, element_of(type_text)) if isinstance(data, Buffer) else data
 
 
-def as_array(data: Any) -> Array:
+def as_array(data: object) -> Array:
     if type(data) is np.ndarray:
         return data
     if hasattr(data, "toarray"):
@@ -136,15 +175,14 @@ def as_array(data: Any) -> Array:
         raise Error("this is not an array: its rows differ in length") from None
 
 
-def converted(data: object, type_text: str, what: str, *, exactly: bool = False) -> Array:
+def converted(data: object, type_: ValueType | str, what: str, *, exactly: bool = False) -> Array:
     """`data` as an array of a type, if that loses nothing. Python's numbers take the type that they land in."""
-    parts = shaped(type_text)
-    element = parts.element if parts else type_text
-    dtype = dtype_of(element)
+    type_ = value_type(type_) if isinstance(type_, str) else type_
+    type_text, element, dtype = type_.text, type_.element, type_.dtype
     if dtype is None:
         raise Error(f"{what} has the type `{type_text}`, which cannot be made from a Python value")
     array = as_array(data)
-    check_shape(array.shape, type_text, what, array)
+    check_shape(array, type_, what)
     if array.dtype == dtype:
         return _in_range(array, element, what) if dtype.kind in "iu" and bit_width(element) % 8 else array
     if isinstance(data, list | tuple | range) or (
@@ -165,18 +203,15 @@ def converted(data: object, type_text: str, what: str, *, exactly: bool = False)
     raise _mismatch(what, type_text, array, f"convert it with `.astype({_numpy_name(dtype)})`")
 
 
-def check_shape(shape: tuple[int, ...], type_text: str, what: str, given: Any) -> None:
-    parts = shaped(type_text)
-    wanted = parts.shape if parts else ()
-    if (
-        wanted is not None
-        and wanted != shape
-        and (len(wanted) != len(shape) or any(w not in (None, s) for w, s in zip(wanted, shape, strict=True)))
-    ):
-        raise _mismatch(what, type_text, given, None)
+def check_shape(given: Array, type_: ValueType, what: str) -> None:
+    wanted, shape = type_.shape, given.shape
+    if wanted is None or wanted == shape:
+        return
+    if len(wanted) != len(shape) or any(w not in (None, s) for w, s in zip(wanted, shape, strict=True)):
+        raise _mismatch(what, type_.text, given, None)
 
 
-def _from_python(array: Array, dtype: np.dtype[Any], element: str, what: str, type_text: str) -> Array:
+def _from_python(array: Array, dtype: DType, element: str, what: str, type_text: str) -> Array:
     items = array.ravel().tolist()
     allowed = numbers.Complex if dtype.kind == "c" else numbers.Real
     if not all(isinstance(item, allowed) for item in items):
@@ -211,7 +246,7 @@ def _in_range(array: Array, element: str, what: str) -> Array:
     return array
 
 
-def _mismatch(what: str, type_text: str, given: Any, fix: str | None) -> Error:
+def _mismatch(what: str, type_text: str, given: Array, fix: str | None) -> Error:
     try:
         spec = Typespec(given.dtype, given.shape)
         described = f"`{spec if given.shape else spec.dtype}` (NumPy's {given.dtype.name})"
@@ -220,5 +255,5 @@ def _mismatch(what: str, type_text: str, given: Any, fix: str | None) -> Error:
     return Error(f"{what} must be `{type_text}`, but is {described}", help=fix)
 
 
-def _numpy_name(dtype: np.dtype[Any]) -> str:
+def _numpy_name(dtype: DType) -> str:
     return f"np.{dtype.name}" if hasattr(np, dtype.name) else f"ml_dtypes.{dtype.name}"

@@ -15,6 +15,7 @@ import numpy as np
 from imlir.shared.errors import Error
 from imlir.shared.syntax.types import Shaped, bit_width, is_float, is_integer, shaped
 
+DType = np.dtype[Any]
 _NUMPY_NAMES = {
     "i1": "bool",
     **{f"i{bits}": f"int{bits}" for bits in (2, 4, 8, 16, 32, 64)},
@@ -37,7 +38,7 @@ _ELEMENT_TYPES = {numpy_name: element for element, numpy_name in _NUMPY_NAMES.it
 
 
 @functools.cache
-def dtype_of(element: str) -> np.dtype[Any] | None:
+def dtype_of(element: str) -> DType | None:
     """The dtype that holds an element type, if one does. An odd width takes the next larger integer."""
     name = _NUMPY_NAMES.get(element) or _NUMPY_NAMES.get(element.removeprefix("s"))
     if name is None and is_integer(element) and 0 < bit_width(element) <= 64:
@@ -52,7 +53,7 @@ def dtype_of(element: str) -> np.dtype[Any] | None:
     return np.dtype(getattr(ml_dtypes, name))
 
 
-def element_type_of(dtype: np.dtype[Any]) -> str:
+def element_type_of(dtype: DType) -> str:
     if dtype.name not in _ELEMENT_TYPES:
         raise Error(f"MLIR has no element type for an array of `{dtype}`")
     return _ELEMENT_TYPES[dtype.name]
@@ -86,7 +87,7 @@ class Typespec:
 Typespec.__module__ = "imlir.typespec"
 
 
-def _element_type(dtype: Any) -> str:
+def _element_type(dtype: object) -> str:
     if isinstance(dtype, np.dtype | type):
         return element_type_of(np.dtype(dtype))
     text = _ELEMENT_TYPES.get(str(dtype), str(dtype))
@@ -101,7 +102,7 @@ def typespec_of(type_text: str) -> Typespec:
     return Typespec(parts.element, parts.shape) if parts else Typespec(type_text, ())
 
 
-def nearest(number: int, dtype: np.dtype[Any] | None) -> int:
+def nearest(number: int, dtype: DType | None) -> int:
     """`number` rounded to the precision of a float type. By way of an `f64` it would be rounded twice."""
     if dtype is None or number.bit_length() <= 24:
         return number

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from imlir.shared import backends
 from imlir.shared.errors import Error, did_you_mean
 
-BACKENDS = ("cpu", "xla", "gpu")
+BACKENDS = tuple(backends.BACKENDS)
 _SWITCH = {"on": True, "off": False}
 
 

@@ -1,4 +1,4 @@
-"""The LLVM IR and the machine code of what would run."""
+"""What would run, in a form that a back end prints."""
 
 from __future__ import annotations
 
@@ -6,38 +6,31 @@ import re
 import shutil
 import subprocess
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
-from imlir.shared.errors import Error, did_you_mean
+from imlir.shared import backends
+from imlir.shared.errors import Error
 from imlir.shared.protocol import requests
 from imlir.shared.protocol.passes import StageRecord
 from imlir.trace.subject import Subject
 
-FORMS = ("llvm", "asm", "ptx", "hlo")
+FORMS = tuple(backends.FORMS)
 
 
 def emit(subject: Subject, record: StageRecord, form: str) -> str:
     if form not in FORMS:
-        raise Error(
-            f"cannot emit `{form}`", help=did_you_mean(str(form), FORMS) or "write `llvm`, `asm`, `ptx` or `hlo`"
-        )
+        raise Error(f"cannot emit `{form}`", help=backends.hint(form, FORMS))
     core = subject.core
     functions = list(subject.functions(record))
     if not functions:
         raise Error("there is no function to emit")
     entry = subject.selection.entry if subject.selection.entry in functions else None
+    if not backends.BACKENDS[backends.FORMS[form]].emits_modules:
+        entry = subject.entry(record)[0]
     # Nothing is called, so the signature plays no part.
     program = core.runner.program(subject.callee(record, entry or functions[0], "() -> ()"))
-    if form == "ptx":
-        return core.worker.call("compiling", requests.ptx_of(program, entry is None), core.passes.services)
-    if form == "hlo":
-        named = replace(program, entry=subject.entry(record)[0])
-        return core.worker.call("compiling with XLA", requests.optimized_hlo(named))
-    if form == "llvm":
-        return core.worker.call("translating to LLVM IR", requests.llvm_ir(program), core.passes.services)
-    call = (program, entry is not None)
-    return _disassembled(core.worker.call("compiling", requests.object_code(*call), core.passes.services))
+    code = core.worker.call("compiling", requests.emit(program, form, entry is None), core.passes.services)
+    return code if isinstance(code, str) else _disassembled(code)
 
 
 def _disassembled(code: bytes) -> str:

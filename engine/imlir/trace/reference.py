@@ -177,7 +177,7 @@ class Reference:
 
 def can_be_compiled(core: Core, callee: Callee) -> bool:
     try:
-        _in_worker(core, callee, requests.try_compiling)
+        _in_worker(core, callee, requests.prepare, "cpu")
     except Error:
         return False
     return True

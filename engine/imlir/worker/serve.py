@@ -89,7 +89,7 @@ def _answer_calls() -> tuple[str, Any]:
             _send(outcome)
 
 
-def _outcome(request: Message[object]) -> tuple[str, Any]:
+def _outcome(request: Message[object]) -> tuple[str, object]:
     try:
         handler = getattr(importlib.import_module(request.module), request.name)
         with context.entered():

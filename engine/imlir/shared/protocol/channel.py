@@ -44,7 +44,7 @@ def answered_by(module: str) -> Callable[[Callable[P, T_co]], Request[P, T_co]]:
     return lambda signature: Request(f"imlir.{module}", signature.__name__)
 
 
-def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
+def _reduce_array(array: np.typing.NDArray[np.generic]) -> object:
     """NumPy's own way pickles the dtype as an object, which costs more than a small array's data."""
     if array.dtype.isbuiltin != 1 or array.dtype.hasobject:
         return array.__reduce__()

@@ -17,7 +17,7 @@ from imlir.shared.syntax.pipelines import Step
 class StageRecord:
     name: str
     step: Step | None
-    """`None` for the input, and for an edit."""
+    """`None` for the input, and for an edit: the user's, or one that readies a program to run."""
     pipeline: str
     """What reproduces it inside `builtin.module(...)`."""
     why: str

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from imlir.shared.arrays import Array, View
 from imlir.shared.errors import Error, Span
 from imlir.shared.protocol.passes import Extensions
 
@@ -27,6 +29,32 @@ class Program:
     extensions: Extensions
     dynamic_size: int = 0
     """The largest size among a call's arguments, by which the work of dynamic shapes is judged."""
+
+
+Datum = Array | View | int
+"""An argument or a result: a small array, a view of the arena, or an address."""
+
+
+class Prepared(NamedTuple):
+    served_by: str
+    """The back end's name, and any help that it takes."""
+    tuned_from: float
+    """The `dynamic_size` from which it is worth compiling again."""
+
+
+class Outcome(NamedTuple):
+    results: Sequence[Datum]
+    compile_seconds: float
+    kernel_seconds: float
+    transfer_seconds: float = 0.0
+
+
+class ExternalOutcome(NamedTuple):
+    """Of a function that the session implements in Python."""
+
+    results: list[Array | int]
+    buffers: dict[int, Array]
+    """The contents of each memref argument, by its position."""
 
 
 UNTUNED = ", on the plain path, as tuning failed: "

@@ -5,14 +5,24 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from imlir.shared.protocol.channel import answered_by
 
 if TYPE_CHECKING:
+    from imlir.shared.arrays import Array
     from imlir.shared.protocol.modules import Header, InferredTypes, Node, Origin, Parsed, Probed, Text
     from imlir.shared.protocol.passes import Extensions, StageRecord
-    from imlir.shared.protocol.programs import Device, Guarded, Program, Shapes
+    from imlir.shared.protocol.programs import (
+        Datum,
+        Device,
+        ExternalOutcome,
+        Guarded,
+        Outcome,
+        Prepared,
+        Program,
+        Shapes,
+    )
     from imlir.shared.syntax.pipelines import Step
     from imlir_runner.formats import Bundle
 
@@ -152,50 +162,36 @@ def count_flops(program: Program, shapes: Sequence[tuple[int, ...]]) -> int | No
 # Compiling and running
 
 
-@answered_by("worker.backends.cache")
+@answered_by("worker.backends.dispatch")
 def warm_up() -> None: ...
 
 
-@answered_by("worker.backends.cache")
-def prepare(key: str, backend: str, program: Program | None = None) -> float: ...
-
-
-@answered_by("worker.backends.cache")
-def call(
-    key: str, backend: str, name: str, arguments: Sequence[Any], shared: Sequence[bool]
-) -> tuple[list[Any], tuple[str, float, float, float]]: ...
-
-
-@answered_by("worker.backends.devices")
+@answered_by("worker.backends.dispatch")
 def devices() -> list[Device]: ...
 
 
-@answered_by("worker.backends.bundles")
+@answered_by("worker.backends.dispatch")
+def prepare(program: Program, backend: str, key: str | None = None, stands_in: bool = False) -> Prepared: ...
+
+
+@answered_by("worker.backends.dispatch")
+def call(key: str, backend: str, name: str, arguments: Sequence[Datum], shared: Sequence[bool]) -> Outcome: ...
+
+
+@answered_by("worker.backends.dispatch")
+def lower_as_run(start: StageRecord, program: Program, backend: str) -> None: ...
+
+
+@answered_by("worker.backends.dispatch")
+def emit(program: Program, form: str, keeps_all: bool) -> str | bytes: ...
+
+
+@answered_by("worker.backends.dispatch")
 def compile_bundle(program: Program, backend: str, shapes: Shapes | None) -> Bundle: ...
 
 
 @answered_by("worker.backends.cpu")
 def load_library(name: str) -> None: ...
-
-
-@answered_by("worker.backends.llvm.emit")
-def try_compiling(program: Program) -> None: ...
-
-
-@answered_by("worker.backends.llvm.emit")
-def llvm_ir(program: Program) -> str: ...
-
-
-@answered_by("worker.backends.llvm.emit")
-def object_code(program: Program, has_one_entry: bool) -> bytes: ...
-
-
-@answered_by("worker.backends.gpu")
-def ptx_of(program: Program, keeps_all: bool) -> str: ...
-
-
-@answered_by("worker.backends.xla")
-def optimized_hlo(program: Program) -> str: ...
 
 
 # What the worker asks of the session, during one of the above
@@ -230,4 +226,4 @@ def global_buffer(name: str, size: int) -> tuple[int, bool]: ...
 
 
 @answered_by("session")
-def external(name: str, arguments: list[Any]) -> tuple[list[Any], dict[int, Any]]: ...
+def external(name: str, arguments: Sequence[Array | int]) -> ExternalOutcome: ...

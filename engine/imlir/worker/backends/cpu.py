@@ -4,19 +4,34 @@ from __future__ import annotations
 
 import ctypes
 import math
+import os
 import time
 from collections.abc import Sequence
-from typing import Any
 
+from imlir.shared import abi
 from imlir.shared.arrays import View
 from imlir.shared.errors import Error
 from imlir.shared.protocol import requests
-from imlir.shared.protocol.programs import UNTUNED, Program
+from imlir.shared.protocol.programs import UNTUNED, Datum, Device, Outcome, Program
 from imlir.worker import serve
 from imlir.worker.backends import marshal
-from imlir.worker.backends.interface import Compiled, Outcome
+from imlir.worker.backends.interface import Compiled
 from imlir.worker.backends.llvm import compiler
+from imlir.worker.backends.llvm import emit as llvm_emit
 from imlir.worker.backends.llvm.runtime import calls
+from imlir.worker.passes.pipeline import PipelineRun
+
+
+def device() -> Device:
+    return Device("cpu", True, f"{os.uname().machine}, through LLVM; it emulates GPU programs")
+
+
+def lower(run: PipelineRun, program: Program) -> None:
+    compiler.export(run, program, compiler.lower(run, program).symbol)
+
+
+def emit(program: Program, form: str, keeps_all: bool) -> str | bytes:
+    return llvm_emit.llvm_ir(program) if form == "llvm" else llvm_emit.object_code(program, keeps_all)
 
 
 def compile_program(program: Program) -> Compiled:
@@ -26,15 +41,14 @@ def compile_program(program: Program) -> Compiled:
 class _Native(Compiled):
     def __init__(self, program: Program) -> None:
         code = self._executable = compiler.compile_for_cpu(program)
+        self._frame = abi.Frame(program.inputs, program.results)
         self.tuned_from = math.inf if code.is_tuned else code.tuned_from
-        self.served_by = "cpu, tuned" if code.is_tuned else "cpu"
-        if code.offloaded:
-            self.served_by += f", with XLA for {', '.join(code.offloaded)}"
+        self.served_by = ", ".join(["cpu, tuned" if code.is_tuned else "cpu", *code.helpers])
         if code.tuning_failure:
             self.served_by += UNTUNED + code.tuning_failure
 
-    def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:
-        code, frame = self._executable, self._executable.frame
+    def __call__(self, arguments: Sequence[Datum], shared: Sequence[bool]) -> Outcome:
+        code, frame = self._executable, self._frame
         for name, cells in code.globals.items():
             offset, is_new = serve.ask(requests.global_buffer(name, cells.size))
             ctypes.c_uint64.from_address(cells.slot).value = marshal.arena_address() + offset
@@ -51,7 +65,7 @@ class _Native(Compiled):
                 running.run(function, pointers)
             seconds = time.perf_counter() - start
             returned = marshal.outgoing(frame.unpack_results(results), frame.results, shared, running.result_blocks)
-            return returned, seconds, 0.0
+            return Outcome(returned, self.compile_seconds, seconds)
 
 
 def load_library(name: str) -> None:

@@ -1,4 +1,4 @@
-"""Which back ends can be used here, and the runner's errors as imlir's."""
+"""Start XLA and the GPU's driver, and report the runner's errors as imlir's."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import ModuleType
 
 import imlir_runner
 from imlir.shared.errors import Error, Note, Span
-from imlir.shared.protocol.programs import Device, DeviceFault
+from imlir.shared.protocol.programs import DeviceFault
 from imlir_runner import driver, xla
 from imlir_runner.errors import Fault
 
@@ -39,10 +39,10 @@ def require_gpu() -> driver.Device:
         raise Error(f"there is no GPU to run on: {error.message}", help=fix) from None
 
 
-def start_jax(backend: str) -> None:
+def start_jax(on_gpu: bool) -> None:
     """CUDA is left alone until it is asked for, so that it cannot slow or break the back end `xla`."""
     jax = _jax()
-    if backend == "gpu" and jax.config.jax_platforms == "cpu":
+    if on_gpu and jax.config.jax_platforms == "cpu":
         jax.config.update("jax_platforms", "cuda,cpu")
         jax.extend.backend.clear_backends()
         try:
@@ -53,7 +53,7 @@ def start_jax(backend: str) -> None:
 
 
 @functools.cache
-def _jax() -> Any:
+def _jax() -> ModuleType:
     os.environ["JAX_PLATFORMS"] = "cpu"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # XLA would take most of a GPU's memory at once, and leave little for our own kernels.
@@ -68,24 +68,3 @@ def has_cuda_plugin() -> bool:
     from importlib import metadata
 
     return any("cuda" in entry.name for entry in metadata.entry_points(group=_PLUGIN_GROUP))
-
-
-def devices() -> list[Device]:
-    from jaxlib import version
-
-    machine = os.uname().machine
-    return [
-        Device("cpu", True, f"{machine}, through LLVM; it emulates GPU programs"),
-        Device("xla", True, f"{machine}, through jaxlib {version.__version__}"),
-        _gpu(),
-    ]
-
-
-def _gpu() -> Device:
-    try:
-        name = driver.device().name
-    except imlir_runner.Error as error:
-        return Device("gpu", False, error.message, error.help)
-    if has_cuda_plugin():
-        return Device("gpu", True, name)
-    return Device("gpu", True, f"{name}, but not for StableHLO: XLA's CUDA plugin is not installed", driver.INSTALL)

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import imlir_runner
 from imlir.shared import abi, arrays, queries
 from imlir.shared.arrays import Array, View
-from imlir.shared.bindings import ir
-from imlir.shared.errors import Error
+from imlir.shared.errors import Error, Span
+from imlir.shared.ir_types import Operation
 from imlir.shared.protocol import requests
-from imlir.shared.protocol.programs import Program
+from imlir.shared.protocol.programs import Datum, Device, Outcome, Program, Shapes
 from imlir.shared.syntax.pipelines import Step
 from imlir.shared.syntax.tokens import symbol_reference
 from imlir.shared.syntax.types import element_of, shaped, signature
@@ -20,52 +21,77 @@ from imlir.shared.typespec import dtype_of
 from imlir.worker import serve
 from imlir.worker.backends import cpu, devices, marshal, xla
 from imlir.worker.backends.cuda import launch_plans, ptx
-from imlir.worker.backends.interface import Compiled, Outcome
-from imlir.worker.ir import context, editing
+from imlir.worker.backends.interface import Compiled
+from imlir.worker.backends.llvm import llvm_edits
+from imlir.worker.ir import editing
 from imlir.worker.passes import planner
-from imlir.worker.passes.checks import Instrumenter
+from imlir.worker.passes.checks import Check, Instrumenter
 from imlir.worker.passes.pipeline import PipelineRun
-from imlir_runner import formats, plans
+from imlir_runner import driver, formats, plans
 from imlir_runner.buffers import Buffer
 from imlir_runner.formats import Bundle, Port
 from imlir_runner.kernels import Kernels
 
 
+def device() -> Device:
+    try:
+        name = driver.device().name
+    except imlir_runner.Error as error:
+        return Device("gpu", False, error.message, error.help)
+    if devices.has_cuda_plugin():
+        return Device("gpu", True, name)
+    return Device("gpu", True, f"{name}, but not for StableHLO: XLA's CUDA plugin is not installed", driver.INSTALL)
+
+
+def lower(run: PipelineRun, program: Program) -> object:
+    return xla.lower(run, program) if xla.is_stablehlo(program) else _lower_to_nvvm(run, program)
+
+
 def compile_program(program: Program) -> Compiled:
     devices.require_gpu()
-    return xla.OnXla(program, "gpu") if xla.is_stablehlo(program) else _OnGpu(program)
+    return xla.OnXla(program, on_gpu=True) if xla.is_stablehlo(program) else _OnGpu(program)
 
 
-def lowered(program: Program, keeps_all: bool) -> tuple[Any, Instrumenter]:
-    """The module at the level `nvvm`. Unless it `keeps_all`, only what the entry needs is left."""
-    run = PipelineRun(context.load(program.source), program.extensions)
-    for name, op in () if keeps_all else editing.top_level(run.module, "func.func").items():
-        op.attributes["sym_visibility"] = ir.StringAttr.get("public" if name == program.entry else "private")
-    run.apply(Step("symbol-dce"))
+def emit(program: Program, form: str, keeps_all: bool) -> str:
+    _lower_to_nvvm(run := PipelineRun.of(program), program, keeps_all)
+    if not ptx.kernel_names(run.module):
+        raise Error("there is no kernel to emit: this computes nothing on a GPU", program.span)
+    return ptx.of_module(run.module)
+
+
+def bundle(program: Program, shapes: Shapes | None) -> Bundle:
+    if xla.is_stablehlo(program):
+        return replace(xla.bundle(program, shapes), backend="gpu")
+    made = _bundle_of(program)
+    for step in _host_steps(made):
+        message = f"{step['what']} needs imlir's runtime, which a bundle lacks"
+        raise Error(message, step["at"] and Span(*step["at"]), help="return the value, or print it with `gpu.printf`")
+    return made
+
+
+def _lower_to_nvvm(run: PipelineRun, program: Program, keeps_all: bool = False) -> list[Check]:
+    """Unless it `keeps_all`, only what the entry needs is left."""
+    if not keeps_all:
+        xla.export_entry(run, program.entry)
+    run.apply(Step("symbol-dce"), "drops what the entry does not need", keep_idle=False)
     planner.lower(run, "linalg")
     instrumenter = Instrumenter()
-    if program.checks:
-        instrumenter.guard_launches(run.module)
-        run.edited()
+    if program.checks and not llvm_edits.is_instrumented(run.module):
+        run.edit("check-launches", "compares the sizes that the host can see", instrumenter.guard_launches)
     planner.lower(run, "nvvm")
-    return run.module, instrumenter
+    return instrumenter.checks
 
 
-def ptx_of(program: Program, keeps_all: bool) -> str:
-    module, _ = lowered(program, keeps_all)
-    if not ptx.kernel_names(module):
-        raise Error("there is no kernel to emit: this computes nothing on a GPU", program.span)
-    return ptx.of_module(module)
-
-
-def bundle_of(program: Program) -> Bundle:
-    inputs, results = ([port_of(text) for text in types] for types in (program.inputs, program.results))
-    module, instrumenter = lowered(program, keeps_all=False)
+def _bundle_of(program: Program) -> Bundle:
+    inputs, results = ([_port_of(text) for text in types] for types in (program.inputs, program.results))
+    run = PipelineRun.of(program)
+    llvm_edits.refuse_instrumented(run.module)
+    checks, module = _lower_to_nvvm(run, program), run.module
     entry = editing.top_level(module, "func.func").get(program.entry)
     if entry is None:
         raise Error(f"`@{program.entry}` is not a `func.func`, and only one of those can launch kernels", program.span)
     kernels = ptx.kernel_names(module)
-    reader = launch_plans.Reader(module, kernels, instrumenter.checks)
+    reader = launch_plans.Reader(module, kernels, checks)
     blocks = reader.blocks(entry)
     files = {formats.PTX: ptx.of_module(module).encode()}
     globals_ = {}
@@ -78,18 +104,17 @@ def bundle_of(program: Program) -> Bundle:
             "width": launch_plans.width_of(type_.element_type),
             "shape": type_.shape,
         }
-    files[formats.PLAN] = json.dumps(
-        {"kernels": list(kernels.values()), "globals": globals_, "blocks": blocks}
-    ).encode()
+    plan = {"kernels": list(kernels.values()), "globals": globals_, "blocks": blocks}
+    files[formats.PLAN] = json.dumps(plan).encode()
     return Bundle(program.entry, "gpu", inputs, results, files)
 
 
-def host_steps(bundle: Bundle) -> list[plans.Step]:
+def _host_steps(bundle: Bundle) -> list[plans.Step]:
     blocks = json.loads(bundle.files[formats.PLAN])["blocks"]
     return [step for block in blocks for step in block["steps"] if step["op"] == "host"]
 
 
-def port_of(text: str) -> Port:
+def _port_of(text: str) -> Port:
     parts, dtype = shaped(text), dtype_of(element_of(text))
     layout = parts.strided() if parts and parts.shape is not None and parts.kind != "vector" else None
     if dtype is None or (parts and not layout):
@@ -107,12 +132,12 @@ def _for_cpu(program: Program, source: str, type_: str) -> Compiled:
     )
 
 
-def _first_contents(op: Any, program: Program) -> Array:
+def _first_contents(op: Operation, program: Program) -> Array:
     """The bindings cannot read every kind of constant, and the CPU can."""
     type_, name = op.attributes["type"].value, symbol_reference(str(queries.symbol_name(op)))
     reading = f"%global = memref.get_global {name} : {type_}\n return %global : {type_}"
     source = f'{queries.generic_text(op)}\n func.func @"{launch_plans.HOST_ENTRY}"() -> {type_} {{ {reading} }}'
-    results, _, _ = _for_cpu(program, source, f"() -> {type_}")([], [False])
+    results = _for_cpu(program, source, f"() -> {type_}")([], [False]).results
     return marshal.as_arrays(results, abi.codecs_of([str(type_)]))[0]
 
 
@@ -120,8 +145,8 @@ class _OnGpu(Compiled):
     def __init__(self, program: Program) -> None:
         self._program = program
         self._inputs = abi.codecs_of(program.inputs)
-        bundle = bundle_of(program)
-        steps = host_steps(bundle)
+        bundle = _bundle_of(program)
+        steps = _host_steps(bundle)
         self._on_host = {step["source"]: _for_cpu(program, step["source"], step["type"]) for step in steps}
         helped = ", ".join(dict.fromkeys(step["what"] for step in steps))
         self.served_by = f"gpu, with the CPU for {helped}" if helped else "gpu"
@@ -129,14 +154,14 @@ class _OnGpu(Compiled):
             self._kernels = Kernels(bundle, self._serve_on_host)
         self._first_contents = dict(self._kernels.variables)
 
-    def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:
+    def __call__(self, arguments: Sequence[Datum], shared: Sequence[bool]) -> Outcome:
         for name, first in self._first_contents.items():
             self._kernels.variables[name] = self._global(name, first)
         with devices.reporting():
-            results, kernel_seconds, transfer_seconds = self._kernels(marshal.as_arrays(arguments, self._inputs))
+            results, *seconds = self._kernels(marshal.as_arrays(arguments, self._inputs))
         pairs = zip(results, self._program.results, strict=True)
         sent = [marshal.exported(arrays.normalized(array, element_of(text))) for array, text in pairs]
-        return sent, kernel_seconds, transfer_seconds
+        return Outcome(sent, self.compile_seconds, *seconds)
 
     def _global(self, name: str, first: Array) -> Array:
         """The session's own copy, which the other back ends use too."""
@@ -158,7 +183,7 @@ class _OnGpu(Compiled):
             else codec.unpack(plans.bytes_of(value, codec.size))
             for value, codec in zip(operands, abi.codecs_of(inputs), strict=True)
         ]
-        results, _, _ = self._on_host[step["source"]](arguments, [False] * len(outputs))
+        results, *_ = self._on_host[step["source"]](arguments, [False] * len(outputs))
         for buffer, (raw, _) in mirrors.items():
             buffer.restore(device, raw)
         values: list[Any] = []

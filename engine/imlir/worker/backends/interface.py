@@ -1,14 +1,15 @@
-"""What a back end makes of a program."""
+"""What the module of a back end has, and what it makes of a program."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Protocol
 
-Outcome = tuple[list[Any], float, float]
-"""A call's results, its seconds of computing, and its seconds of copying to and from a device."""
+from imlir.shared.protocol.programs import Datum, Device, Outcome, Program, Shapes
+from imlir.worker.passes.pipeline import PipelineRun
+from imlir_runner.formats import Bundle
 
 
 class Compiled(ABC):
@@ -16,8 +17,27 @@ class Compiled(ABC):
     """The back end's name, and any help that it takes."""
     compile_seconds = 0.0
     tuned_from = math.inf
-    """The `dynamic_size` from which it is worth compiling again."""
 
     @abstractmethod
-    def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:
-        """Arguments and results are arrays, addresses or views of the arena. A `shared` result keeps its aliasing."""
+    def __call__(self, arguments: Sequence[Datum], shared: Sequence[bool]) -> Outcome:
+        """A `shared` result keeps its aliasing."""
+
+
+class Backend(Protocol):
+    """The last three are needed only where the rows of `shared/backends.py` call for them."""
+
+    def device(self) -> Device: ...
+
+    def lower(self, run: PipelineRun, program: Program) -> object:
+        """Take `run` through all that `compile_program` does in MLIR. `:lower ... as run` records this."""
+
+    def compile_program(self, program: Program) -> Compiled: ...
+
+    def emit(self, program: Program, form: str, keeps_all: bool) -> str | bytes:
+        """Text, or an object file. Unless it `keeps_all`, it may leave out what the entry does not need."""
+
+    def bundle(self, program: Program, shapes: Shapes | None) -> Bundle:
+        """`shapes` are those of an example's arguments."""
+
+    def can_stand_in(self, program: Program) -> bool:
+        """Whether it is worth trying on what another back end has refused."""

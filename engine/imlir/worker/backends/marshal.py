@@ -13,6 +13,8 @@ from imlir.shared import abi, arrays
 from imlir.shared.abi import Memory
 from imlir.shared.arrays import Array, View
 from imlir.shared.protocol import requests
+from imlir.shared.protocol.programs import Datum
+from imlir.shared.typespec import DType
 from imlir.worker import serve
 
 
@@ -21,24 +23,24 @@ def arena_address() -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(serve.arena()))
 
 
-def in_worker(view: View, dtype: np.dtype[Any]) -> Memory:
+def in_worker(view: View, dtype: DType) -> Memory:
     return Memory(View(view.base + arena_address(), view.offset, view.shape, view.strides), dtype)
 
 
-def as_arrays(arguments: Sequence[Any], codecs: Sequence[abi.Codec]) -> list[Array]:
+def as_arrays(arguments: Sequence[Datum], codecs: Sequence[abi.Codec]) -> list[Array]:
     """Those that lie in the arena are not copied."""
     return [
-        in_worker(value, codec.dtype).array if isinstance(value, View) else value
+        in_worker(value, codec.dtype).array if isinstance(value, View) else np.asarray(value)
         for value, codec in zip(arguments, codecs, strict=True)
     ]
 
 
 def outgoing(
     values: Sequence[Any], codecs: Sequence[abi.Codec], shared: Sequence[bool], unclaimed: list[range]
-) -> list[Any]:
+) -> list[Datum]:
     """`unclaimed` are the addresses in the arena that compiled code has been given for its results."""
     buffers = _moved_to_arena([value for value, is_shared in zip(values, shared, strict=True) if is_shared])
-    results: list[Any] = []
+    results: list[Datum] = []
     for value, codec, is_shared in zip(values, codecs, shared, strict=True):
         if is_shared:
             results.append(View(buffers[value.view.base], value.view.offset, value.view.shape, value.view.strides))

@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from imlir.shared import abi, bindings, queries
-from imlir.shared.arrays import Array
+from imlir.shared.arrays import Array, value_type
 from imlir.shared.bindings import ir
 from imlir.shared.errors import Error, Span
+from imlir.shared.ir_types import Module, Value
 from imlir.shared.protocol.passes import Extensions
-from imlir.shared.protocol.programs import Program, Shapes
+from imlir.shared.protocol.programs import Datum, Device, Outcome, Program, Shapes
 from imlir.shared.syntax import pipelines
-from imlir.shared.syntax.types import shaped, signature
+from imlir.shared.syntax.types import shaped
 from imlir.worker import serve
 from imlir.worker.backends import devices, marshal
 from imlir.worker.backends.hlo import to_stablehlo
-from imlir.worker.backends.interface import Compiled, Outcome
+from imlir.worker.backends.interface import Compiled
 from imlir.worker.ir import census, context, editing
 from imlir.worker.passes.pipeline import PipelineRun
-from imlir.worker.passes.stablehlo import powers, reductions
-from imlir_runner import driver
+from imlir.worker.passes.stablehlo import reductions
+from imlir_runner import driver, formats
+from imlir_runner.formats import Bundle, Port
 from imlir_runner.xla import Executable
 
 _STABLEHLO_VERSION = "1.12.0"
@@ -34,42 +36,83 @@ _CACHED_SHAPES = 64
 _NATIVE = re.compile(r"(stablehlo|chlo|func)\.|builtin\.module|linalg\.yield")
 
 
-def accepts(op_names: Iterable[str]) -> bool:
+def _accepts(op_names: Iterable[str]) -> bool:
     return all(_NATIVE.match(name) or name in to_stablehlo.CONVERSIONS for name in op_names)
 
 
 def is_stablehlo(program: Program) -> bool:
     """Whether it has some, and nothing that XLA would refuse."""
     names = census.count_ops(context.load(program.source))
-    return accepts(names) and any("hlo." in name for name in names)
+    return _accepts(names) and any("hlo." in name for name in names)
+
+
+def can_stand_in(program: Program) -> bool:
+    return any("hlo." in name for name in census.count_ops(context.load(program.source)))
+
+
+def device() -> Device:
+    from jaxlib import version
+
+    return Device("xla", True, f"{os.uname().machine}, through jaxlib {version.__version__}")
+
+
+def lower(run: PipelineRun, program: Program) -> Module:
+    _check(run.module, program)
+    return _specialize(run, program, _require_static(program, "lower"))
 
 
 def compile_program(program: Program) -> Compiled:
-    return OnXla(program, "xla")
+    return OnXla(program, on_gpu=False)
+
+
+def emit(program: Program, form: str, keeps_all: bool) -> str:
+    """For the types that the entry has in `program.source`."""
+    _check((run := PipelineRun.of(program)).module, program)
+    type_ = editing.top_level(run.module, "func.func")[program.entry].attributes["function_type"].value
+    program = replace(program, inputs=tuple(map(str, type_.inputs)), results=tuple(map(str, type_.results)))
+    return _executable(_specialized(program, _require_static(program, "emit")), False, program.span).hlo
+
+
+def bundle(program: Program, shapes: Shapes | None) -> Bundle:
+    shapes = _static_shapes(program) if shapes is None else shapes
+    if shapes is None:
+        raise Error("XLA compiles for static shapes, and some are not known", help="give an example's arguments")
+    module = _specialized(program, shapes)
+    returned = editing.top_level(module, "func.func")["main"].attributes["function_type"].value.results
+    inputs = [_port(text, shape) for text, shape in zip(program.inputs, shapes, strict=True)]
+    results = [_port(text, tuple(type_.shape)) for text, type_ in zip(program.results, returned, strict=True)]
+    return Bundle(program.entry, "xla", inputs, results, {formats.STABLEHLO: _portable(module)})
+
+
+def _port(text: str, shape: tuple[int, ...]) -> Port:
+    parts, dtype = shaped(text), value_type(text).dtype
+    if dtype is None:
+        raise Error(f"a value of the type `{text}` cannot pass between Python and XLA")
+    return Port(str(parts.but(shape=shape)) if parts else text, "tensor" if parts else "scalar", dtype.name, shape)
 
 
 class OnXla(Compiled):
-    def __init__(self, program: Program, backend: str) -> None:
-        self.served_by = backend
+    def __init__(self, program: Program, on_gpu: bool) -> None:
+        self.served_by, self._on_gpu = "gpu" if on_gpu else "xla", on_gpu
         self._program = program
         self._inputs = abi.codecs_of(program.inputs)
         self._for_shapes = functools.lru_cache(_CACHED_SHAPES)(self._compile)
-        if (shapes := static_shapes(program)) is None:
-            _checked(program)
+        if (shapes := _static_shapes(program)) is None:
+            _check(context.load(program.source), program)
         else:
             self._for_shapes(shapes)
 
     def _compile(self, shapes: Shapes) -> tuple[Executable, float]:
         start = time.perf_counter()
-        compiled = executable(specialized(self._program, shapes), self.served_by, self._program.span)
+        compiled = _executable(_specialized(self._program, shapes), self._on_gpu, self._program.span)
         return compiled, time.perf_counter() - start
 
-    def __call__(self, arguments: Sequence[Any], shared: Sequence[bool]) -> Outcome:
+    def __call__(self, arguments: Sequence[Datum], shared: Sequence[bool]) -> Outcome:
         inputs = marshal.as_arrays(arguments, self._inputs)
-        compiled, self.compile_seconds = self._for_shapes(tuple(array.shape for array in inputs))
+        compiled, compile_seconds = self._for_shapes(tuple(array.shape for array in inputs))
         with devices.reporting(self._program.span):
-            results, kernel_seconds, transfer_seconds = compiled(inputs)
-        return [marshal.exported(result) for result in results], kernel_seconds, transfer_seconds
+            results, *seconds = compiled(inputs)
+        return Outcome([marshal.exported(result) for result in results], compile_seconds, *seconds)
 
 
 class Offload:
@@ -77,44 +120,71 @@ class Offload:
 
     def __init__(self, text: str, span: Span | None) -> None:
         self._span = span
-        self._executable = executable(context.load(text), "xla", span)
+        self._executable = _executable(context.load(text), False, span)
 
     def __call__(self, *arguments: Array) -> list[Array]:
         with devices.reporting(self._span):
             return self._executable(arguments)[0]
 
 
-def executable(module: Any, backend: str, span: Span | None) -> Executable:
-    if backend == "gpu" and not devices.has_cuda_plugin():
+def _executable(module: Module, on_gpu: bool, span: Span | None) -> Executable:
+    if on_gpu and not devices.has_cuda_plugin():
         raise Error("StableHLO runs on a GPU through XLA's CUDA plugin, which is not installed", help=driver.INSTALL)
     serve.announce("compiling with XLA")
     with devices.reporting(span):
-        devices.start_jax(backend)
-        return Executable(bindings.printed(module.operation).encode(), "cuda" if backend == "gpu" else "cpu")
+        devices.start_jax(on_gpu)
+        return Executable(bindings.printed(module.operation).encode(), "cuda" if on_gpu else "cpu")
 
 
-def static_shapes(program: Program) -> Shapes | None:
+def _static_shapes(program: Program) -> Shapes | None:
     """Those of the arguments, if their types say them."""
-    shapes: list[Any] = [parts.shape if (parts := shaped(text)) else () for text in program.inputs]
-    return None if any(shape is None or None in shape for shape in shapes) else tuple(shapes)
+    types = [shaped(text) for text in program.inputs]
+    if any(parts and (parts.shape is None or None in parts.shape) for parts in types):
+        return None
+    return tuple(tuple(size or 0 for size in parts.sizes) if parts else () for parts in types)
 
 
-def specialized(program: Program, shapes: Shapes) -> Any:
+def _require_static(program: Program, verb: str) -> Shapes:
+    if (shapes := _static_shapes(program)) is None:
+        message = f"XLA compiles for static shapes, and `@{program.entry}` has an argument without one"
+        raise Error(message, program.span, help=f"{verb} a function that calls it with static shapes")
+    return shapes
+
+
+def export_entry(run: PipelineRun, entry: str) -> None:
+    def change(module: Module) -> None:
+        for name, op in editing.top_level(module, "func.func").items():
+            op.attributes["sym_visibility"] = ir.StringAttr.get("public" if name == entry else "private")
+
+    run.edit("export-entry", "makes every function but the entry private", change)
+
+
+def _specialized(program: Program, shapes: Shapes) -> Module:
+    _check((run := PipelineRun.of(program)).module, program)
+    return _specialize(run, program, shapes)
+
+
+def _specialize(run: PipelineRun, program: Program, shapes: Shapes) -> Module:
     """The program in StableHLO and CHLO, with static shapes, and with its entry as `@main`."""
-    module = _checked(program)
-    functions = editing.top_level(module, "func.func")
-    for name, op in functions.items():
-        op.attributes["sym_visibility"] = ir.StringAttr.get("public" if name == program.entry else "private")
-    if program.entry != "main" and "main" in functions:
-        editing.rename(module, functions["main"], editing.unused_name(module, "main"))
-    editing.rename(module, functions[program.entry], "main")
+
+    def name_main(module: Module) -> None:
+        functions = editing.top_level(module, "func.func")
+        if program.entry != "main" and "main" in functions:
+            editing.rename(module, functions["main"], editing.unused_name(module, "main"))
+        editing.rename(module, functions[program.entry], "main")
+
+    # The user's passes play no part here, and so the module stays the same object.
+    run.extensions, module = Extensions(), run.module
+    export_entry(run, program.entry)
+    run.edit("rename-entry", "XLA runs the function `@main`", name_main)
     if not _is_ready(module):
-        _run(module, "inline{default-pipeline=cse}, symbol-dce")
-        to_stablehlo.convert(module, shapes)
+        _apply(run, "inline{default-pipeline=cse}, symbol-dce", "leaves one function, to be given static shapes")
+        why = "turns other dialects into StableHLO, for the shapes of the arguments"
+        run.edit("convert-to-stablehlo", why, lambda _: to_stablehlo.convert(module, shapes))
     if not _is_ready(module):
-        _run(module, _REFINE)
-    reductions.widen_narrow_floats(module)
-    powers.run(module)
+        _apply(run, _REFINE, "spreads the static shapes")
+    run.edit("widen-reductions", "accumulates narrow floats in more bits", reductions.widen_narrow_floats)
+    _apply(run, "stablehlo-expand-integer-power", "takes all the bits of an integer exponent")
     for op in queries.operations(module):
         for type_ in op.results.types:
             if isinstance(type_, ir.ShapedType) and not type_.has_static_shape:
@@ -123,27 +193,24 @@ def specialized(program: Program, shapes: Shapes) -> Any:
     return module
 
 
-def portable(module: Any) -> bytes:
+def _portable(module: Module) -> bytes:
     """StableHLO's versioned bytecode, which other releases of XLA read. CHLO has no versions, so it is spelled out."""
     if any(op.name.startswith("chlo.") for op in queries.operations(module)):
-        _run(module, f"chlo-legalize-to-stablehlo, canonicalize, {_REFINE}")
+        _apply(PipelineRun(module, Extensions()), f"chlo-legalize-to-stablehlo, canonicalize, {_REFINE}")
     try:
         return bindings.load("_mlir_libs._stablehlo").serialize_portable_artifact(module, _STABLEHLO_VERSION)
     except ValueError:
         raise Error(f"this cannot be written as version {_STABLEHLO_VERSION} of StableHLO") from None
 
 
-def _checked(program: Program) -> Any:
-    module = context.load(program.source)
+def _check(module: Module, program: Program) -> None:
     fix = "it takes StableHLO, CHLO, and elementwise ops and matmuls on tensors; `cpu` takes the rest"
     for op in queries.operations(module):
-        if not accepts([op.name]):
+        if not _accepts([op.name]):
             raise Error(f"XLA cannot run `{op.name}`", queries.span_of(op.location), help=fix)
-        for type_ in (
-            [value.type for value in (*op.operands, *op.results)] if op.name in to_stablehlo.CONVERSIONS else ()
-        ):
-            if isinstance(type_, ir.VectorType | ir.MemRefType):
-                raise Error(f"XLA cannot run `{op.name}` on `{type_}`", queries.span_of(op.location), help=fix)
+        for value in (*op.operands, *op.results) if op.name in to_stablehlo.CONVERSIONS else ():
+            if isinstance(value.type, ir.VectorType | ir.MemRefType):
+                raise Error(f"XLA cannot run `{op.name}` on `{value.type}`", queries.span_of(op.location), help=fix)
         if op.name == "func.func" and not len(op.regions[0].blocks):
             raise Error(
                 f"XLA cannot call `@{queries.symbol_name(op)}`, which has no body", queries.span_of(op.location)
@@ -151,10 +218,9 @@ def _checked(program: Program) -> Any:
     for text in (*program.inputs, *program.results):
         if (parts := shaped(text)) and (parts.kind != "tensor" or parts.extras):
             raise Error(f"XLA takes and gives dense tensors and scalars, and `{text}` is neither", program.span)
-    return module
 
 
-def _is_ready(module: Any) -> bool:
+def _is_ready(module: Module) -> bool:
     for op in queries.operations(module):
         values = [*op.results, *(a for region in op.regions for block in region.blocks for a in block.arguments)]
         if not _NATIVE.match(op.name) or not all(map(_is_static, values)):
@@ -162,24 +228,12 @@ def _is_ready(module: Any) -> bool:
     return True
 
 
-def _is_static(value: Any) -> bool:
+def _is_static(value: Value) -> bool:
     if isinstance(value.type, ir.ShapedType):
         return value.type.has_static_shape and not isinstance(value.type.element_type, ir.IndexType)
-    return str(value.type).startswith(("tuple<", "!"))
+    return not isinstance(value.type, ir.IntegerType | ir.IndexType | ir.FloatType | ir.ComplexType)
 
 
-def _run(module: Any, pipeline: str) -> None:
+def _apply(run: PipelineRun, pipeline: str, why: str = "") -> None:
     for step in pipelines.parse(pipeline):
-        PipelineRun(module, Extensions()).apply(step)
-
-
-def optimized_hlo(program: Program) -> str:
-    """For the types that the entry has in `program.source`."""
-    module = _checked(program)
-    inputs, results = signature(str(editing.top_level(module, "func.func")[program.entry].attributes["function_type"]))
-    program = replace(program, inputs=inputs, results=results)
-    shapes = static_shapes(program)
-    if shapes is None:
-        message = f"XLA compiles for static shapes, and `@{program.entry}` has an argument without one"
-        raise Error(message, program.span, help="emit a function that calls it with static shapes")
-    return executable(specialized(program, shapes), "xla", program.span).hlo
+        run.apply(step, why, keep_idle=False)

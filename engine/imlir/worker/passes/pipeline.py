@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 from imlir.shared import queries
 from imlir.shared.bindings import ir
-from imlir.shared.errors import counted
+from imlir.shared.errors import Error, counted
+from imlir.shared.ir_types import Module, Native
 from imlir.shared.protocol import requests
 from imlir.shared.protocol.passes import Extensions, StageRecord
+from imlir.shared.protocol.programs import Program
 from imlir.shared.syntax.pipelines import Step, nested
 from imlir.worker import serve
 from imlir.worker.ir import census, context
@@ -23,15 +25,16 @@ from imlir.worker.passes import kinds
 from imlir.worker.passes.kinds import mlir
 from imlir.worker.passes.rules import RULES
 
+T = TypeVar("T")
 _MOST_NOTES = 20
 
 
-def record_of(module: Any, name: str) -> StageRecord:
+def record_of(module: Module, name: str) -> StageRecord:
     """For a stage that no pass made."""
     return StageRecord(name, None, "", "", bytecode_of(module), census.count_ops(module))
 
 
-def _differs(before: StageRecord, after: StageRecord, module: Any) -> bool:
+def _differs(before: StageRecord, after: StageRecord, module: Module) -> bool:
     """`module` is what `after` records."""
     if before.bytecode == after.bytecode or before.ops != after.ops:
         return before.bytecode != after.bytecode
@@ -45,7 +48,7 @@ def _remarks(are_wanted: bool) -> Iterator[list[str]]:
     """Without a handler, MLIR drops every diagnostic that is not an error."""
     said: list[str] = []
 
-    def listen(diagnostic: Any) -> bool:
+    def listen(diagnostic: Native) -> bool:
         if diagnostic.severity == ir.DiagnosticSeverity.ERROR:
             return False
         span = queries.span_of(diagnostic.location)
@@ -61,12 +64,16 @@ def _remarks(are_wanted: bool) -> Iterator[list[str]]:
 class PipelineRun:
     """Given the record of `module`, it sends each stage to the session as it is made, so a crash loses none."""
 
-    def __init__(self, module: Any, extensions: Extensions, start: StageRecord | None = None) -> None:
+    def __init__(self, module: Module, extensions: Extensions, start: StageRecord | None = None) -> None:
         self.module = module
         self.extensions = extensions
         self.rules = extensions.rules + RULES
         self._survey: Survey | None = None
         self._last = start
+
+    @classmethod
+    def of(cls, program: Program) -> PipelineRun:
+        return cls(context.load(program.source), program.extensions)
 
     @property
     def survey(self) -> Survey:
@@ -79,8 +86,7 @@ class PipelineRun:
         self._survey = None
 
     def apply(self, step: Step, why: str = "", keep_idle: bool = True) -> None:
-        if self._last:
-            serve.ask(requests.starting(step))
+        self._starting(step)
         self.edited()
         start = time.perf_counter()
         # The planner gives a reason for each of its steps, and their remarks are not the user's concern.
@@ -92,6 +98,30 @@ class PipelineRun:
                 notes.append(f"`{step.name}` cannot be nested under `{'/'.join(step.nest)}`, so it ran as `{pipeline}`")
             made = StageRecord(step.name, step, pipeline, why, b"", Counter(), seconds, notes=tuple(notes))
             self._report(self._last, step, made, keep_idle)
+
+    def attempt(self, step: Step, why: str) -> None:
+        """If the pass fails, the module stays as it was."""
+        copy = context.load(queries.generic_text(self.module, enable_debug_info=True))
+        try:
+            self.apply(step, why)
+        except Error:
+            self.module, self._survey = copy, None
+            self._starting(None)
+
+    def edit(self, name: str, why: str, change: Callable[[Module], T]) -> T:
+        """A stage that no pass could repeat, as the back end keeps something of it, such as the messages of checks."""
+        self._starting(None)
+        self.edited()
+        start = time.perf_counter()
+        result = change(self.module)
+        if self._last:
+            made = StageRecord(name, None, "", why, b"", Counter(), time.perf_counter() - start)
+            self._report(self._last, Step(name), made, keep_idle=False)
+        return result
+
+    def _starting(self, step: Step | None) -> None:
+        if self._last:
+            serve.ask(requests.starting(step))
 
     def _run(self, step: Step) -> str:
         serve.announce(f"running the pass `{step.name}`")
@@ -115,14 +145,14 @@ class PipelineRun:
             serve.ask(requests.stage(replace(self._last, bytecode=b"") if is_same else self._last))
         else:
             self._last = last
-            serve.ask(requests.starting(None))
+            self._starting(None)
 
     def _misplacement(self, pipeline: str) -> str:
         """MLIR says nothing of a pass that is nested under ops which are not there."""
         *path, _ = pipeline.partition("{")[0].partition(",")[0].split("(")
         level = [self.module.operation]
         for depth, name in enumerate(path):
-            inside = [op for outer in level for region in outer.regions for block in region for op in block]
+            inside = [op for outer in level for region in outer.regions for block in region for op in block.operations]
             level = [op.operation for op in inside if name in ("any", op.operation.name)]
             if not level:
                 return f"it is nested under `{'/'.join(path[: depth + 1])}`, which matches nothing"

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from imlir.shared import catalog, queries
+from imlir.shared import bindings, catalog, queries
 from imlir.shared.errors import Error
 from imlir.shared.protocol import passes, requests
 from imlir.shared.protocol.modules import Text
@@ -42,16 +42,26 @@ def apply(start: StageRecord, extensions: Extensions, steps: Sequence[Step]) -> 
         run.apply(step)
 
 
-def lower(start: StageRecord, extensions: Extensions, level: str, fast: bool) -> None:
+def runnable(start: StageRecord, extensions: Extensions) -> PipelineRun:
+    """A recorded run, past the erasing of what does not run."""
     run = PipelineRun(context.load(start.bytecode), extensions, start)
     if passes.has_scripts(start.ops):
         run.apply(Step(passes.ERASE), keep_idle=False)
-    if fast:
-        from imlir.worker.passes.tuned import plan
+    return run
 
-        plan.lower(run, level)
-    else:
-        planner.lower(run, level)
+
+def lower(start: StageRecord, extensions: Extensions, level: str, fast: bool) -> None:
+    """With `fast`, it is tuned however small the work is."""
+    run = runnable(start, extensions)
+    if fast:
+        if not bindings.are_default():
+            raise bindings.lack("what the tuned path needs")
+        from imlir.worker.passes import cpu_pipeline
+
+        planner.lower(run, "linalg")
+        if cpu_pipeline.can_tune(run):
+            return cpu_pipeline.lower(run, level, tunes=True)
+    return planner.lower(run, level)
 
 
 def edit(before: StageRecord, text: str, source: str, unregistered: bool) -> StageRecord:

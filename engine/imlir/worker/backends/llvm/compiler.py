@@ -6,152 +6,165 @@ import ctypes
 import functools
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import NamedTuple
 
-from imlir.shared import abi, queries
+from imlir.shared import arrays, queries
+from imlir.shared.arrays import Array
 from imlir.shared.bindings import execution_engine, ir
 from imlir.shared.errors import Error, did_you_mean
+from imlir.shared.ir_types import Module, Native, Operation, Type
 from imlir.shared.protocol import programs
 from imlir.shared.protocol.programs import Program
 from imlir.shared.syntax.names import reworded
-from imlir.shared.syntax.pipelines import Step
 from imlir.worker import serve
 from imlir.worker.backends import xla
 from imlir.worker.backends.llvm import llvm_edits, runtime
 from imlir.worker.backends.llvm.runtime import callbacks, pool
 from imlir.worker.ir import context, editing
-from imlir.worker.passes import planner
+from imlir.worker.passes import cpu_pipeline, planner
 from imlir.worker.passes.checks import Check, Instrumenter
 from imlir.worker.passes.pipeline import PipelineRun
-from imlir.worker.passes.tuned import costs, plan
+from imlir.worker.passes.tuned import costs
 
-# Where a program can hold on to an address, its allocations must outlive the call.
-_KEEPS_POINTERS = r"!llvm\.ptr|extract_aligned_pointer|[<x]memref<"
-# Bufferization takes cubic time in the length of a chain of elementwise ops, so a long one is fused on any path.
-_LONGEST_UNFUSED = 32
+_ALLOCATORS = ("malloc", "free", "realloc", "aligned_alloc")
 
 
 @dataclass
 class Executable:
-    frame: abi.Frame
+    """What the pipeline has learnt of a program, and then where its code is."""
+
+    symbol: str
+    """The entry's name in the lowered module."""
     checks: list[Check]
     callbacks: list[callbacks.Callback]
-    offloaded: list[str]
-    """The ops that XLA serves."""
     keeps_allocations: bool
+    """It can hold on to an address, so its allocations must outlive the call."""
     is_tuned: bool
     tuned_from: float
     """The dynamic size from which tuning is worth while."""
+    helpers: list[str]
+    """Remarks on what serves it besides LLVM."""
+    tuning_failure: str = ""
     entry: int = 0
     before: list[int] = field(default_factory=list)
     after: list[int] = field(default_factory=list)
     globals: dict[str, llvm_edits.GlobalCells] = field(default_factory=dict)
-    engine: Any = None
-    tuning_failure: str = ""
+    engine: object = None
 
 
-def lowered(program: Program) -> tuple[Any, str, Executable]:
+class Exports(NamedTuple):
+    """The names that a call looks up, beside the entry's."""
+
+    constructors: list[str]
+    destructors: list[str]
+    globals: list[str]
+
+
+def lowered(program: Program) -> tuple[Module, str, Executable]:
     """The module that would run, in the LLVM dialect, and its entry's name there."""
-    run = PipelineRun(context.load(program.source), program.extensions)
-    source = queries.generic_text(run.module, large_elements_limit=0)
-    entry = llvm_edits.rename_clashes(run.module, program.entry)
+    executable = lower(run := PipelineRun.of(program), program)
+    return run.module, executable.symbol, executable
+
+
+def lower(run: PipelineRun, program: Program) -> Executable:
+    keeps, emulates = _can_keep_addresses(run), bool(run.survey.matching(["gpu.launch*"]))
+    manages_memory = program.libraries or any(name in ir.SymbolTable(run.module.operation) for name in _ALLOCATORS)
+    has_allocas = "llvm.alloca" in run.survey.ops
+    checks = Instrumenter() if program.checks and not llvm_edits.is_instrumented(run.module) else None
+    why = "renames the functions that would capture a call of the C library"
+    symbol = run.edit("rename-clashes", why, lambda module: llvm_edits.rename_clashes(module, program.entry))
     planner.lower(run, "linalg")
     offloads = _offloads(run.module)
     tuned_from = _least_size_to_tune(run, program)
-    is_tuned = program.dynamic_size >= tuned_from
+    tunes = program.dynamic_size >= tuned_from
     try:
-        checks = _lower_linalg(run, program, is_tuned, calls_python=bool(offloads or program.externals))
+        cpu_pipeline.lower(run, "llvm", tunes=tunes, checks=checks, may_free=not (offloads or program.externals))
     except Exception as error:
-        if not is_tuned:
+        if not tunes:
             raise
         # Whether it is the program or the tuning that is at fault, the plain path has the last word.
-        # `:lower ... fast` shows what went wrong.
-        module, entry, plain = lowered(replace(program, fast=False))
         said = error.diagnostic.message if isinstance(error, Error) else repr(error)
-        return module, entry, replace(plain, tuning_failure=said)
+        run.module = context.load(program.source)
+        run.edit("start-again", f"takes the plain path, as tuning failed: {said}", lambda _: None)
+        return replace(lower(run, replace(program, fast=False)), tuning_failure=said)
 
-    implemented = {name: (type_, functools.partial(callbacks.in_session, name)) for name, type_ in program.externals}
-    called = llvm_edits.route_to_python(run.module, {**implemented, **offloads})
-    keeps = re.search(_KEEPS_POINTERS, source) is not None
-    manages_memory = program.libraries or re.search(r'sym_name = "(malloc|free|realloc|aligned_alloc)"', source)
-    if not manages_memory:
-        llvm_edits.track_allocations(run.module)
-    if is_tuned:
-        llvm_edits.share_tasks(run.module)
-        llvm_edits.allocate_unzeroed(run.module, results_may_be_shared=not keeps)
-    if programs.ON_HEAP in source:
-        llvm_edits.move_to_heap(run.module)
-    ops = sorted({f"stablehlo.{name[4:].rpartition('_')[0]}" for name in offloads})
-    frame = abi.Frame(program.inputs, program.results)
-    return run.module, entry, Executable(frame, checks, called, ops, keeps, is_tuned, tuned_from)
+    def link(module: Module) -> list[callbacks.Callback]:
+        externals = {name: (type_, functools.partial(callbacks.in_session, name)) for name, type_ in program.externals}
+        called = llvm_edits.route_to_python(module, {**externals, **offloads})
+        if not manages_memory:
+            llvm_edits.track_allocations(module)
+        if tunes:
+            llvm_edits.share_tasks(module)
+            llvm_edits.allocate_unzeroed(module, results_may_be_shared=not keeps)
+        if has_allocas:
+            llvm_edits.move_to_heap(module)
+        module.operation.attributes[llvm_edits.LINKED] = ir.UnitAttr.get()
+        return called
+
+    called = run.edit("link-runtime", "hands allocations, tasks and calls of Python to imlir's runtime", link)
+    offloaded = ", ".join(sorted({f"stablehlo.{name[4:].rpartition('_')[0]}" for name in offloads}))
+    helpers = [f"with XLA for {offloaded}"] * bool(offloads) + ["emulating a GPU"] * emulates
+    return Executable(symbol, checks.checks if checks else [], called, keeps, tunes, tuned_from, helpers)
+
+
+def export(run: PipelineRun, program: Program, entry: str) -> Exports:
+    """The last stage, which only a call needs."""
+
+    def change(module: Module) -> Exports:
+        before, after = llvm_edits.take_structors(module)
+        shared = llvm_edits.share_globals(module, program.globals)
+        llvm_edits.hide_all_but(module, {entry, *before, *after, *(llvm_edits.DESCRIBE + name for name in shared)})
+        return Exports(before, after, shared)
+
+    return run.edit("export-entry", "hides all but the entry, and reaches globals in the session's memory", change)
+
+
+def _types_in(ops: Sequence[Operation]) -> set[Type]:
+    blocks = (block for op in ops for region in op.regions for block in region.blocks)
+    return {t for op in ops for t in op.results.types} | {t for block in blocks for t in block.arguments.types}
+
+
+def _can_keep_addresses(run: PipelineRun) -> bool:
+    types = _types_in(queries.operations(run.module))
+    return bool(run.survey.matching(["*.extract_aligned_pointer*"])) or any(map(_holds_address, types))
+
+
+def _holds_address(type_: Type) -> bool:
+    if isinstance(type_, ir.ShapedType):
+        return queries.is_memref(type_.element_type) or _holds_address(type_.element_type)
+    # The bindings cannot look inside a dialect's own type, such as `!async.value`.
+    return re.search(r"!llvm\.ptr|[<x]memref<", str(type_)) is not None
 
 
 def _least_size_to_tune(run: PipelineRun, program: Program) -> float:
     is_left_to_user = any(run.survey.matching(rule.removes, rule.where) for rule in program.extensions.rules)
-    if not program.fast or is_left_to_user or not plan.applies(run):
+    if not program.fast or is_left_to_user or not cpu_pipeline.can_tune(run):
         return math.inf
     least = costs.least_worthwhile_size(run.module)
+    if least in (0, math.inf) or any(arrays.value_type(text).brings_sizes for text in program.inputs):
+        return least
     # Dynamic sizes that no argument brings are taken to be as large as any that the program mentions.
-    takes_sizes = re.search(r"[?*]x|^index$", "\n".join(program.inputs), re.MULTILINE)
-    mentioned = (
-        []
-        if takes_sizes
-        else re.findall(r"\d+(?= : index|x[\d?a-z])", queries.generic_text(run.module, large_elements_limit=0))
-    )
-    return 0 if any(int(size) >= least for size in mentioned) else least
-
-
-def _lower_linalg(run: PipelineRun, program: Program, is_tuned: bool, calls_python: bool) -> list[Check]:
-    """On to LLVM. Each kind of check goes in before the step that would hide the fault."""
-    instrumenter = Instrumenter()
-
-    def guard(add_checks: Callable[[Any], None]) -> None:
-        if program.checks:
-            add_checks(run.module)
-            run.edited()
-
-    has_tensors_in_loops = run.survey.matching(["scf.for*", "scf.while", "affine.for"]) and run.survey.matching(
-        ["*"], "tensor"
-    )
-    is_on_tensors = not (
-        run.survey.matching(["*"], "memref") or run.survey.matching(["*"], "sparse") or run.survey.matching(["async.*"])
-    )
-    if is_tuned:
-        plan.expose(run)
-    if is_tuned or (run.survey.ops["linalg.generic"] > _LONGEST_UNFUSED and plan.applies(run)):
-        guard(instrumenter.guard_shapes)
-        plan.fuse(run)
-    planner.lower(run, "memref")
-    planner.emulate_gpu(run)
-    if has_tensors_in_loops and is_on_tensors and not calls_python:
-        _free_in_loops(run)
-    if program.checks and run.survey.matching(["affine.*load", "affine.*store"]):
-        run.apply(Step("lower-affine"))
-    guard(instrumenter.guard_accesses)
-    if is_tuned:
-        plan.tune(run)
-    planner.lower(run, "cf")
-    if "cf.assert" in run.survey.ops:
-        guard(instrumenter.guard_assertions)
-    planner.lower(run, "llvm")
-    return instrumenter.checks
+    ops = queries.operations(run.module)
+    sizes = [size for t in _types_in(ops) if isinstance(t, ir.ShapedType) and t.has_rank for size in t.shape]
+    constants = (op.attributes["value"] for op in ops if op.name in ("arith.constant", "index.constant"))
+    sizes += [c.value for c in constants if isinstance(c, ir.IntegerAttr) and isinstance(c.type, ir.IndexType)]
+    return 0 if max(sizes, default=0) >= least else least
 
 
 def compile_for_cpu(program: Program) -> Executable:
-    module, entry, executable = lowered(program)
-    before, after = llvm_edits.take_structors(module)
-    shared = llvm_edits.share_globals(module, program.globals)
-    llvm_edits.hide_all_but(module, {entry, *before, *after, *(llvm_edits.DESCRIBE + name for name in shared)})
-    symbols = _resolved(
-        module, program.libraries, {**runtime.symbols(), **(pool.symbols() if executable.is_tuned else {})}
-    )
+    run = PipelineRun.of(program)
+    llvm_edits.refuse_instrumented(run.module)
+    executable = lower(run, program)
+    before, after, shared = export(run, program, executable.symbol)
+    known = {**runtime.symbols(), **(pool.symbols() if executable.is_tuned else {})}
+    symbols = _resolved(run.module, program.libraries, known)
     serve.announce(f"compiling `@{program.entry}`")
-    engine = executable.engine = _engine(module)
+    engine = executable.engine = _engine(run.module)
     for name, address in symbols.items():
         engine.raw_register_runtime(name, ctypes.c_void_p(address))
-    executable.entry = engine.raw_lookup(entry)
+    executable.entry = engine.raw_lookup(executable.symbol)
     if not executable.entry:
         raise Error(f"LLVM could not link `@{program.entry}`", program.span)
     executable.before, executable.after = ([engine.raw_lookup(name) for name in names] for names in (before, after))
@@ -159,10 +172,10 @@ def compile_for_cpu(program: Program) -> Executable:
     return executable
 
 
-def _engine(module: Any) -> Any:
+def _engine(module: Module) -> Native:
     said = []
 
-    def listen(diagnostic: Any) -> bool:
+    def listen(diagnostic: Native) -> bool:
         said.append((diagnostic.message, queries.span_of(diagnostic.location)))
         return True
 
@@ -174,17 +187,7 @@ def _engine(module: Any) -> Any:
     raise Error(f"cannot translate to LLVM IR: {reworded(message)}", span)
 
 
-def _free_in_loops(run: PipelineRun) -> None:
-    """All is freed when the call ends, which is too late for a long loop. Upstream's analysis refuses some programs."""
-    copy = context.load(queries.generic_text(run.module, enable_debug_info=True))
-    try:
-        run.apply(Step("buffer-deallocation-pipeline"))
-    except Error:
-        run.module = copy
-        run.edited()
-
-
-def _offloads(module: Any) -> dict[str, tuple[str, Callable[..., Any]]]:
+def _offloads(module: Module) -> dict[str, tuple[str, Callable[..., Sequence[Array]]]]:
     return {
         name: (
             str(op.attributes["function_type"]),
@@ -195,7 +198,7 @@ def _offloads(module: Any) -> dict[str, tuple[str, Callable[..., Any]]]:
     }
 
 
-def _resolved(module: Any, libraries: tuple[str, ...], symbols: dict[str, int]) -> Mapping[str, int]:
+def _resolved(module: Module, libraries: tuple[str, ...], symbols: dict[str, int]) -> Mapping[str, int]:
     """An address for each function that is only declared. The engine would say no more than `Unknown function`."""
     loaded = [ctypes.CDLL(path) for path in libraries]
     used = llvm_edits.referenced(module)

@@ -15,10 +15,6 @@ from imlir.worker.backends.llvm import compiler, llvm_edits
 from imlir.worker.ir import census
 
 
-def try_compiling(program: Program) -> None:
-    compiler.compile_for_cpu(program)
-
-
 def llvm_ir(program: Program) -> str:
     module, _, _ = compiler.lowered(program)
     try:
@@ -28,9 +24,9 @@ def llvm_ir(program: Program) -> str:
         raise Error(f"cannot translate to LLVM IR: {reworded(said.message)}", said.span) from None
 
 
-def object_code(program: Program, has_one_entry: bool) -> bytes:
+def object_code(program: Program, keeps_all: bool) -> bytes:
     module, entry, _ = compiler.lowered(program)
-    if has_one_entry:
+    if not keeps_all:
         llvm_edits.hide_all_but(module, {entry})
     # The engine compiles at the first look-up. It then fails to link, and says so, since it has no runtime here.
     with census.diverted_stderr(), tempfile.TemporaryDirectory() as folder:

@@ -3,27 +3,48 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from imlir.shared import queries
 from imlir.shared.bindings import ir
+from imlir.shared.errors import Error
+from imlir.shared.ir_types import Module, Native
 from imlir.shared.protocol.programs import ON_HEAP
-from imlir.shared.syntax.generic import references
 from imlir.shared.syntax.tokens import symbol_reference
 from imlir.shared.syntax.types import llvm_signature
 from imlir.worker import serve
 from imlir.worker.backends.llvm import runtime
 from imlir.worker.backends.llvm.runtime.callbacks import Callback
 from imlir.worker.ir import builder, editing
+from imlir.worker.passes.checks import CHECK
 from imlir.worker.passes.tuned import RESULT, SCRATCH, TASK
 
 DESCRIBE = "imlir.describe."
 _TRACKED = {"malloc": "imlir_alloc", "aligned_alloc": "imlir_aligned_alloc", "free": "imlir_free"}
+LINKED = "imlir.linked"
+"""Marks a module that has been tied to the runtime."""
+_REFERENCES = {
+    "llvm.call": "callee",
+    "llvm.invoke": "callee",
+    "llvm.mlir.addressof": "global_name",
+    "llvm.func": "personality",
+}
 
 
-def rename_clashes(module: Any, entry: str) -> str:
+def is_instrumented(module: Module) -> bool:
+    table = ir.SymbolTable(module.operation)
+    return LINKED in module.operation.attributes or CHECK in table or "imlir_fail" in table
+
+
+def refuse_instrumented(module: Module) -> None:
+    """Such IR numbers its checks and callbacks by tables that were dropped with the run that made it."""
+    if is_instrumented(module):
+        message = "this IR holds the checks or the runtime of one call, and cannot be compiled again"
+        raise Error(message, help="run an earlier stage, or one that `:lower` makes without `as run`")
+
+
+def rename_clashes(module: Module, entry: str) -> str:
     """A user's `@tanh` must not capture the call that `math.tanh` becomes. Returns the entry's new name."""
     functions = {**editing.top_level(module, "func.func"), **editing.top_level(module, "llvm.func")}
     for name, op in functions.items():
@@ -34,7 +55,7 @@ def rename_clashes(module: Any, entry: str) -> str:
     return entry
 
 
-def track_allocations(module: Any) -> None:
+def track_allocations(module: Module) -> None:
     functions = editing.top_level(module, "llvm.func")
     for name, tracked in _TRACKED.items():
         if name in functions:
@@ -43,7 +64,7 @@ def track_allocations(module: Any) -> None:
                 functions[name].attributes["res_attrs"] = ir.Attribute.parse("[{llvm.noalias}]")
 
 
-def allocate_unzeroed(module: Any, results_may_be_shared: bool) -> None:
+def allocate_unzeroed(module: Module, results_may_be_shared: bool) -> None:
     """After `track_allocations`: give the functions that `fast-allocate` has made their own allocators."""
     functions = editing.top_level(module, "llvm.func")
     for name, function in functions.items() if _TRACKED["malloc"] in functions else ():
@@ -55,12 +76,12 @@ def allocate_unzeroed(module: Any, results_may_be_shared: bool) -> None:
             ir.SymbolTable.replace_all_symbol_uses(_TRACKED["malloc"], allocator, function)
 
 
-def share_tasks(module: Any) -> None:
+def share_tasks(module: Module) -> None:
     """Put a function in each task's place that has the pool of threads call it, on parts of its range."""
     for name, task in editing.top_level(module, "llvm.func").items():
         if name.startswith(TASK):
             ir.SymbolTable.set_symbol_name(task, f"{name}.part")
-            inputs, _ = llvm_signature(str(task.attributes["function_type"])) or ([], [])
+            inputs = [str(type_) for type_ in task.regions[0].blocks[0].arguments.types]
             editing.append_text(module, _sharer(name, inputs[2:]))
 
 
@@ -90,39 +111,38 @@ def _sharer(name: str, inputs: list[str]) -> str:
     )
 
 
-def move_to_heap(module: Any) -> None:
+def move_to_heap(module: Module) -> None:
     for op in queries.operations(module):
         if op.name == "llvm.alloca" and ON_HEAP in op.attributes:
             editing.append_text(module, "llvm.func @calloc(i64, i64) -> !llvm.ptr")
             at = builder.Builder(op)
             null = at.value("llvm.mlir.zero", [], "!llvm.ptr")
-            layout = {"elem_type": op.attributes["elem_type"], "rawConstantIndices": f"array<i32: {-(2**31)}>"}
-            end = at.value("llvm.getelementptr", [null, op.operands[0]], "!llvm.ptr", **layout)
+            layout = ir.Attribute.parse(f"array<i32: {-(2**31)}>")
+            indexing = {"elem_type": op.attributes["elem_type"], "rawConstantIndices": layout}
+            end = at.value("llvm.getelementptr", [null, op.operands[0]], "!llvm.ptr", **indexing)
             size = at.value("llvm.ptrtoint", [end], "i64")
             one = at.value("llvm.mlir.constant", [], "i64", value="1 : i64")
             segments = {"operandSegmentSizes": "array<i32: 2, 0>", "op_bundle_sizes": "array<i32>"}
             editing.replace(op, [at.value("llvm.call", [one, size], "!llvm.ptr", callee="@calloc", **segments)])
 
 
-def referenced(module: Any) -> frozenset[str]:
-    return references(queries.generic_text(module, large_elements_limit=0))
+def referenced(module: Module) -> set[str]:
+    users = (op for op in queries.operations(module) if op.name in _REFERENCES)
+    return {op.attributes[key].value for op in users if (key := _REFERENCES[op.name]) in op.attributes}
 
 
-def hide_all_but(module: Any, exported: Collection[str]) -> None:
+def hide_all_but(module: Module, exported: Collection[str]) -> None:
     """LLVM then drops what it has inlined, and the engine makes no wrapper for it."""
     for name, op in editing.top_level(module, "llvm.func").items():
         if len(op.regions[0].blocks):
             # A huge `alloca` then faults at the end of the stack, and does not land in other memory.
             others = op.attributes.get("passthrough") or ()
-            op.attributes["passthrough"] = ir.ArrayAttr.get(
-                [*others, ir.Attribute.parse('["probe-stack", "inline-asm"]')]
-            )
-            op.attributes["linkage"] = ir.Attribute.parse(
-                f"#llvm.linkage<{'external' if name in exported else 'internal'}>"
-            )
+            probing, linkage = '["probe-stack", "inline-asm"]', "external" if name in exported else "internal"
+            op.attributes["passthrough"] = ir.ArrayAttr.get([*others, ir.Attribute.parse(probing)])
+            op.attributes["linkage"] = ir.Attribute.parse(f"#llvm.linkage<{linkage}>")
 
 
-def take_structors(module: Any) -> tuple[list[str], list[str]]:
+def take_structors(module: Module) -> tuple[list[str], list[str]]:
     """Each call is one run of a program, so the global constructors come before it and the destructors after it."""
     found: dict[str, list[str]] = {"ctors": [], "dtors": []}
     for op in [op.operation for op in module.body.operations]:
@@ -144,14 +164,14 @@ class GlobalCells:
     size: int
 
     @classmethod
-    def found(cls, engine: Any, name: str) -> GlobalCells:
+    def found(cls, engine: Native, name: str) -> GlobalCells:
         cells = (ctypes.c_uint64 * 3)()
         result = ctypes.c_void_p(ctypes.addressof(cells))
         ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.raw_lookup(DESCRIBE + name))(ctypes.addressof(result))
         return cls(*cells)
 
 
-def share_globals(module: Any, names: Collection[str]) -> list[str]:
+def share_globals(module: Module, names: Collection[str]) -> list[str]:
     """Reach each mutable global through a pointer, which a call sets to the session's copy."""
     globals_ = editing.top_level(module, "llvm.mlir.global")
     shared = [name for name in names if name in globals_ and "constant" not in globals_[name].attributes]
@@ -162,34 +182,33 @@ def share_globals(module: Any, names: Collection[str]) -> list[str]:
             and op.parent.name != "llvm.mlir.global"
         ):
             at = builder.Builder(op)
-            slot = at.value("llvm.mlir.addressof", [], "!llvm.ptr", global_name=symbol_reference(f"imlir.slot.{name}"))
-            editing.replace(op, [at.value("llvm.load", [slot], op.result.type)])
+            cell = at.value("llvm.mlir.addressof", [], "!llvm.ptr", global_name=symbol_reference(f"imlir.slot.{name}"))
+            editing.replace(op, [at.value("llvm.load", [cell], op.result.type)])
     for name in shared:
-        type_, slot, own = (
-            globals_[name].attributes["global_type"],
-            symbol_reference(f"imlir.slot.{name}"),
-            symbol_reference(name),
-        )
-        space = int(globals_[name].attributes["addr_space"].value)
+        type_, space = globals_[name].attributes["global_type"], int(globals_[name].attributes["addr_space"].value)
+        slot, own = symbol_reference(f"imlir.slot.{name}"), symbol_reference(name)
+        cells = f"!llvm.struct<(ptr, ptr<{space}>, ptr)>"
         describe = f"""
         llvm.mlir.global external {own}() {{addr_space = {space} : i32}} : {type_}
         llvm.mlir.global internal {slot}(0 : i64) : i64
-        llvm.func {symbol_reference(DESCRIBE + name)}() -> !llvm.struct<(ptr, ptr<{space}>, ptr)> {{
+        llvm.func {symbol_reference(DESCRIBE + name)}() -> {cells} {{
           %slot = llvm.mlir.addressof {slot} : !llvm.ptr
           %initial = llvm.mlir.addressof {own} : !llvm.ptr<{space}>
           %null = llvm.mlir.zero : !llvm.ptr
           %size = llvm.getelementptr %null[1] : (!llvm.ptr) -> !llvm.ptr, {type_}
-          %0 = llvm.mlir.poison : !llvm.struct<(ptr, ptr<{space}>, ptr)>
-          %1 = llvm.insertvalue %slot, %0[0] : !llvm.struct<(ptr, ptr<{space}>, ptr)>
-          %2 = llvm.insertvalue %initial, %1[1] : !llvm.struct<(ptr, ptr<{space}>, ptr)>
-          %3 = llvm.insertvalue %size, %2[2] : !llvm.struct<(ptr, ptr<{space}>, ptr)>
-          llvm.return %3 : !llvm.struct<(ptr, ptr<{space}>, ptr)>
+          %0 = llvm.mlir.poison : {cells}
+          %1 = llvm.insertvalue %slot, %0[0] : {cells}
+          %2 = llvm.insertvalue %initial, %1[1] : {cells}
+          %3 = llvm.insertvalue %size, %2[2] : {cells}
+          llvm.return %3 : {cells}
         }}"""
         editing.append_text(module, describe)
     return shared
 
 
-def route_to_python(module: Any, functions: Mapping[str, tuple[str, Callable[..., Any]]]) -> list[Callback]:
+def route_to_python(
+    module: Module, functions: Mapping[str, tuple[str, Callable[..., Sequence[object]]]]
+) -> list[Callback]:
     """Give each declaration a body that hands its arguments, packed, to the runtime's `imlir_callback`."""
     callbacks: list[Callback] = []
     for name, op in editing.top_level(module, "llvm.func").items():
@@ -202,6 +221,7 @@ def route_to_python(module: Any, functions: Mapping[str, tuple[str, Callable[...
 
 
 def _trampoline(name: str, lowered_type: str, number: int) -> str:
+    # The bindings cannot take the type of an `llvm.func` apart, and a declaration has no block to ask.
     inputs, results = llvm_signature(lowered_type) or ([], [])
     result = results[0] if results else None
     cells = [*inputs, result or "i8"]

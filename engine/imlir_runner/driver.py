@@ -7,6 +7,8 @@ import itertools
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
+from enum import Enum
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -58,11 +60,11 @@ def device() -> Device:
 
 
 class Device:
-    def __init__(self, api: Any) -> None:
+    def __init__(self, api: ModuleType) -> None:
         self._api = api
-        self._running: list[tuple[str, Place | None, Any, Any]] = []
+        self._running: list[tuple[str, Place | None, object, object]] = []
         """The launches that nothing has waited for, each with the events before and after it."""
-        self._spare_events: list[Any] = []
+        self._spare_events: list[object] = []
         self._kernel_seconds = 0.0
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
         """Addresses by size. Work is in order, so the next user need not wait for the last."""
@@ -85,7 +87,7 @@ class Device:
         self._sizes_in_demand.clear()
         return self._kernel_seconds
 
-    def load(self, ptx: str, names: Sequence[str], owner: object) -> dict[str, Any]:
+    def load(self, ptx: str, names: Sequence[str], owner: object) -> dict[str, object]:
         """The kernels of those names, which stay loaded while `owner` lives."""
         log, option = bytearray(_LOG_BYTES), self._api.CUjit_option
         options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
@@ -130,7 +132,7 @@ class Device:
             self._call("cuMemcpyDtoH", target, source, size)
 
     def launch(
-        self, name: str, kernel: Any, sizes: Sequence[int], shared: int, values: Sequence[bytes], place: Place | None
+        self, name: str, kernel: object, sizes: Sequence[int], shared: int, values: Sequence[bytes], place: Place | None
     ) -> None:
         """`sizes` are the grid's and then the block's. `shared` is the bytes of dynamic workgroup memory."""
         if len(self._running) == _TIMED_AT_ONCE:
@@ -147,7 +149,7 @@ class Device:
         self._running.append((name, place, start, end))
         self._call("cuEventRecord", end, _STREAM)
 
-    def _event(self) -> Any:
+    def _event(self) -> object:
         return self._spare_events.pop() if self._spare_events else self._call("cuEventCreate", 0)
 
     def synchronize(self) -> None:
@@ -163,7 +165,7 @@ class Device:
         self._check(function, status)
         return results[0] if results else None
 
-    def _check(self, function: str, status: Any) -> None:
+    def _check(self, function: str, status: Enum) -> None:
         if status.name in _FAULTS:
             # Launches return at once, so any call may be the one that learns of a fault.
             suspects = {name: place for name, place, _, _ in self._running}

@@ -72,7 +72,7 @@ def packed(bundle: Bundle) -> bytes:
     """The same bundle gives the same bytes."""
     files = dict(bundle.files)
 
-    def stored(array: Array, name: str) -> dict[str, Any]:
+    def stored(array: Array, name: str) -> dict[str, object]:
         files[name] = array.tobytes()
         return {"file": name, "dtype": array.dtype.name, "shape": array.shape}
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -57,8 +56,8 @@ class Kernels:
         download_seconds = time.perf_counter() - start
         return results, device.leave(), upload_seconds + download_seconds
 
-    def _uploaded(self, arguments: Sequence[Array]) -> tuple[list[Any], list[tuple[Array, Buffer]]]:
-        values: list[Any] = []
+    def _uploaded(self, arguments: Sequence[Array]) -> tuple[list[plans.Value], list[tuple[Array, Buffer]]]:
+        values: list[plans.Value] = []
         memrefs: dict[object, tuple[Array, Buffer]] = {}
         for array, port in zip(arguments, self._bundle.inputs, strict=True):
             # The same array twice is one buffer, as it would be if nothing were copied.
@@ -74,7 +73,7 @@ class Kernels:
                     memrefs[key] = array, values[-1]
         return values, list(memrefs.values())
 
-    def _downloaded(self, value: Any, port: Port) -> Array:
+    def _downloaded(self, value: plans.Value, port: Port) -> Array:
         dtype = formats.dtype_named(port.dtype)
         if not isinstance(value, Buffer):
             return np.frombuffer(plans.bytes_of(value, dtype.itemsize), dtype).reshape(port.shape).copy()  # type: ignore[arg-type]

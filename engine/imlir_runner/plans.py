@@ -17,8 +17,9 @@ from imlir_runner.buffers import Buffer, row_major
 from imlir_runner.driver import Device
 from imlir_runner.errors import Error
 
+Value = Buffer | int
 Step = Mapping[str, Any]
-Host = Callable[[Step, Sequence[Any]], Sequence[Any]]
+Host = Callable[[Step, Sequence[Value]], Sequence[Value]]
 """Serves a `host` step, from its operands to its results."""
 
 MOST_THREADS = 1024
@@ -55,13 +56,13 @@ class Follower:
     """Each step but `jump` and `return` is the method of its name."""
 
     device: Device
-    kernels: Mapping[str, Any]
+    kernels: Mapping[str, object]
     globals: Mapping[str, Buffer]
     serve_on_host: Host | None
 
-    def run(self, blocks: Sequence[Mapping[str, Any]], arguments: Sequence[Any]) -> list[Any]:
+    def run(self, blocks: Sequence[Step], arguments: Sequence[Value]) -> list[Value]:
         """A buffer is freed when no value holds it, so a loop needs no more memory than two of its rounds."""
-        values: dict[int, Any] = {}
+        values: dict[int, Value] = {}
         block = blocks[0]
         while True:
             values.update(zip(block["arguments"], arguments, strict=True))
@@ -75,7 +76,7 @@ class Follower:
             target = next(each for each in last["targets"] if "if" not in each or each["if"] == operands[0])
             block, arguments = blocks[target["block"]], [values[number] for number in target["with"]]
 
-    def _take(self, step: Step, operands: Sequence[Any]) -> Sequence[Any]:
+    def _take(self, step: Step, operands: Sequence[Value]) -> Sequence[Value]:
         try:
             return getattr(self, f"_{step['op']}")(step, *operands)
         except Error as error:
@@ -92,10 +93,10 @@ class Follower:
         except ZeroDivisionError:
             raise Error("integer division by zero") from None
 
-    def _select(self, step: Step, flag: int, first: Any, second: Any) -> list[Any]:
+    def _select(self, step: Step, flag: int, first: Value, second: Value) -> list[Value]:
         return [first if flag else second]
 
-    def _check(self, step: Step, holds: int, *numbers: int) -> list[Any]:
+    def _check(self, step: Step, holds: int, *numbers: int) -> list[Value]:
         if not holds:
             message = step["message"]
             for at, number in enumerate(numbers):
@@ -111,7 +112,7 @@ class Follower:
     def _global(self, step: Step) -> list[Buffer]:
         return [self.globals[step["name"]]]
 
-    def _describe(self, step: Step, buffer: Buffer) -> list[Any]:
+    def _describe(self, step: Step, buffer: Buffer) -> list[Value]:
         return [replace(buffer, offset=0, shape=(), strides=()), buffer.offset, *buffer.shape, *buffer.strides]
 
     def _size(self, step: Step, buffer: Buffer, *axis: int) -> list[int]:
@@ -134,7 +135,7 @@ class Follower:
         self.device.download(cell.ctypes.data, buffer.address_of(indices), buffer.width)
         return [wrapped(int.from_bytes(cell.tobytes(), "little"), step["bits"])]
 
-    def _launch(self, step: Step, *operands: Any) -> list[Any]:
+    def _launch(self, step: Step, *operands: Any) -> list[Value]:
         sizes, shared, arguments = operands[:6], operands[6], operands[7:]
         is_legal = all(0 <= size <= limit for size, limit in zip(sizes, LAUNCH_LIMITS, strict=True))
         if not is_legal or math.prod(sizes[3:]) > MOST_THREADS or shared < 0:
@@ -149,7 +150,7 @@ class Follower:
             self.device.launch(step["kernel"], self.kernels[step["kernel"]], sizes, shared, values, step["at"])
         return []
 
-    def _host(self, step: Step, *operands: Any) -> Sequence[Any]:
+    def _host(self, step: Step, *operands: Value) -> Sequence[Value]:
         if self.serve_on_host is None:
             raise Error(f"{step['what']} needs imlir's runtime")
         self.device.synchronize()

@@ -14,7 +14,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from imlir.client.progress import TICK, Progress
 from imlir.shared import bindings, stack_overflow
@@ -199,14 +199,14 @@ class _Process:
         for descriptor in (self._stdout, self._stderr, self.connection.fileno()):
             self._poller.register(descriptor, select.POLLIN)
 
-    def converse(self, request: Message[object], services: Services, dialects: Mapping[str, str]) -> tuple[str, Any]:
+    def converse(self, request: Message[object], services: Services, dialects: Mapping[str, str]) -> channel.Packet:
         if dialects != self._dialects:
             if (outcome := self._exchange(requests.use_dialects(tuple(dialects.values())), {}))[0] != "return":
                 return outcome
             self._dialects = dict(dialects)
         return self._exchange(request, services)
 
-    def _exchange(self, request: Message[object], services: Services) -> tuple[str, Any]:
+    def _exchange(self, request: Message[object], services: Services) -> channel.Packet:
         """Send a request and serve the worker's questions until it is answered."""
         channel.send(self.connection, ("call", request))
         failure: Exception | None = None
@@ -224,7 +224,7 @@ class _Process:
     def last_words(self) -> str:
         return self._complaints[-_LAST_WORDS:].decode(errors="replace").strip()
 
-    def _next_message(self) -> tuple[str, Any]:
+    def _next_message(self) -> channel.Packet:
         while True:
             self._progress.tick(self._arena.status)
             ready = [descriptor for descriptor, _ in self._poller.poll(TICK * 1000)]

@@ -13,7 +13,7 @@ import socket
 import sys
 import threading
 import traceback
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from imlir.shared import bindings, stack_overflow
 from imlir.shared.arena import STATUS_BYTES
@@ -75,7 +75,7 @@ def _die_with_session(lifeline: int) -> None:
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _answer_calls() -> tuple[str, Any]:
+def _answer_calls() -> channel.Packet:
     """Returns the first message that is no call. A service may call the worker again, hence the nesting."""
     while True:
         try:
@@ -89,7 +89,7 @@ def _answer_calls() -> tuple[str, Any]:
             _send(outcome)
 
 
-def _outcome(request: Message[object]) -> tuple[str, object]:
+def _outcome(request: Message[object]) -> channel.Packet:
     try:
         handler = getattr(importlib.import_module(request.module), request.name)
         with context.entered():
@@ -103,6 +103,6 @@ def _outcome(request: Message[object]) -> tuple[str, object]:
         return "raise", bindings.lack_behind(error) or bug
 
 
-def _send(message: object) -> None:
+def _send(message: channel.Packet) -> None:
     libc.fflush(None)
     channel.send(_connection, message)

@@ -15,6 +15,8 @@ import numpy as np
 
 _LENGTH = struct.Struct("<Q")
 
+Packet = tuple[str, Any]
+"""Its kind, such as `call`, `ask` or `return`, and what that carries."""
 P = ParamSpec("P")
 T_co = TypeVar("T_co", covariant=True)
 
@@ -64,7 +66,7 @@ def send(connection: socket.socket, message: object) -> None:
     connection.sendall(whole)
 
 
-def receive(connection: socket.socket) -> Any:
+def receive(connection: socket.socket) -> Packet:
     """The next message. Raises `EOFError` once the other side is gone."""
     (length,) = _LENGTH.unpack(_read(connection, _LENGTH.size))
     return pickle.loads(_read(connection, length))

@@ -173,11 +173,12 @@ class _OnGpu(Compiled):
             contents[...] = first
         return contents
 
-    def _serve_on_host(self, step: plans.Step, operands: Sequence[Any]) -> list[Any]:
+    def _serve_on_host(self, step: plans.Step, operands: Sequence[plans.Value]) -> list[plans.Value]:
         """Buffers are copied to the host for it, and back."""
         device, (inputs, outputs) = devices.require_gpu(), signature(step["type"])
         mirrors = {value: value.mirror(device) for value in operands if isinstance(value, Buffer)}
-        arguments = [
+        # The CPU takes memory by its address as well, though that cannot cross from the session.
+        arguments: list[Any] = [
             abi.Memory(View(mirrors[value][1], value.offset, value.shape, value.strides), codec.dtype)
             if isinstance(value, Buffer)
             else codec.unpack(plans.bytes_of(value, codec.size))
@@ -186,7 +187,7 @@ class _OnGpu(Compiled):
         results, *_ = self._on_host[step["source"]](arguments, [False] * len(outputs))
         for buffer, (raw, _) in mirrors.items():
             buffer.restore(device, raw)
-        values: list[Any] = []
+        values: list[plans.Value] = []
         codecs = abi.codecs_of(outputs)
         for array, codec, text in zip(marshal.as_arrays(results, codecs), codecs, outputs, strict=True):
             if isinstance(codec, abi.Ranked | abi.Unranked):

@@ -69,12 +69,12 @@ def lowered(program: Program) -> tuple[Module, str, Executable]:
 
 
 def lower(run: PipelineRun, program: Program) -> Executable:
-    keeps, emulates = _can_keep_addresses(run), bool(run.survey.matching(["gpu.launch*"]))
     manages_memory = program.libraries or any(name in ir.SymbolTable(run.module.operation) for name in _ALLOCATORS)
-    has_allocas = "llvm.alloca" in run.survey.ops
     checks = Instrumenter() if program.checks and not llvm_edits.is_instrumented(run.module) else None
     why = "renames the functions that would capture a call of the C library"
     symbol = run.edit("rename-clashes", why, lambda module: llvm_edits.rename_clashes(module, program.entry))
+    keeps, emulates = _can_keep_addresses(run), bool(run.survey.matching(["gpu.launch*"]))
+    has_allocas = "llvm.alloca" in run.survey.ops
     planner.lower(run, "linalg")
     offloads = _offloads(run.module)
     tuned_from = _least_size_to_tune(run, program)

@@ -67,10 +67,11 @@ class Kernels:
             elif port.kind == "memref" and key in memrefs:
                 values.append(memrefs[key][1])
             else:
-                values.append(Buffer.new(self._device, array.itemsize, array.shape, port.strides, port.offset))
-                values[-1].write(self._device, array)
+                buffer = Buffer.new(self._device, array.itemsize, array.shape, port.strides, port.offset)
+                buffer.write(self._device, array)
+                values.append(buffer)
                 if port.kind == "memref":
-                    memrefs[key] = array, values[-1]
+                    memrefs[key] = array, buffer
         return values, list(memrefs.values())
 
     def _downloaded(self, value: plans.Value, port: Port) -> Array:

@@ -97,7 +97,8 @@ class _Route(NamedTuple):
 
     backend: str
     """The one that serves, which may be another than was asked for."""
-    served_by: str
+    detour: str
+    """Why so, or why it is not tuned."""
     fast: bool
     size: int
     tuned_from: float
@@ -129,11 +130,11 @@ class Runner:
             services = transfer.services()
             services[requests.program] = lambda: replace(self.program(callee), fast=route.fast, dynamic_size=route.size)
             try:
-                received, *seconds = self.worker.call("running", request, services)
+                received, server, *seconds = self.worker.call("running", request, services)
             except DeviceFault:
                 self.worker.stop()
                 raise
-        self.last_call = CallRecord(route.served_by, *seconds)
+        self.last_call = CallRecord(server + route.detour, *seconds)
         return [transfer.incoming(*item) for item in zip(received, callee.results, shared, strict=True)]
 
     def program(self, callee: Callee) -> Program:
@@ -177,8 +178,8 @@ class Runner:
 
         def prepare(where: str, detour: str = "", fast: bool = program.fast) -> _Route:
             request = requests.prepare(replace(program, fast=fast), where, key, where != backend)
-            served_by, tuned_from = self.worker.call(f"compiling {callee.description}", request, self.services(callee))
-            return _Route(where, served_by + detour, fast, size, tuned_from)
+            tuned_from = self.worker.call(f"compiling {callee.description}", request, self.services(callee))
+            return _Route(where, detour, fast, size, tuned_from)
 
         try:
             try:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import math
-import mmap
 import numbers
 import weakref
 from collections.abc import Sequence
@@ -111,7 +109,7 @@ class Buffer:
         return array
 
 
-def strided_array(memory: mmap.mmap | ctypes.Array[ctypes.c_char], base: int, view: View, dtype: DType) -> Array:
+def strided_array(memory: Any, base: int, view: View, dtype: DType) -> Array:
     if 0 in view.shape:
         return np.empty(view.shape, dtype)
     strides = [stride * dtype.itemsize for stride in view.strides]

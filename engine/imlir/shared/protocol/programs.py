@@ -35,15 +35,9 @@ Datum = Array | View | int
 """An argument or a result: a small array, a view of the arena, or an address."""
 
 
-class Prepared(NamedTuple):
-    served_by: str
-    """The back end's name, and any help that it takes."""
-    tuned_from: float
-    """The `dynamic_size` from which it is worth compiling again."""
-
-
 class Outcome(NamedTuple):
     results: Sequence[Datum]
+    served_by: str
     compile_seconds: float
     kernel_seconds: float
     transfer_seconds: float = 0.0

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
         ExternalOutcome,
         Guarded,
         Outcome,
-        Prepared,
         Program,
         Shapes,
     )
@@ -171,7 +170,7 @@ def devices() -> list[Device]: ...
 
 
 @answered_by("worker.backends.dispatch")
-def prepare(program: Program, backend: str, key: str | None = None, stands_in: bool = False) -> Prepared: ...
+def prepare(program: Program, backend: str, key: str | None = None, stands_in: bool = False) -> float: ...
 
 
 @answered_by("worker.backends.dispatch")

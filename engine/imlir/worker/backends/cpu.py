@@ -65,7 +65,7 @@ class _Native(Compiled):
                 running.run(function, pointers)
             seconds = time.perf_counter() - start
             returned = marshal.outgoing(frame.unpack_results(results), frame.results, shared, running.result_blocks)
-            return Outcome(returned, self.compile_seconds, seconds)
+            return Outcome(returned, self.served_by, self.compile_seconds, seconds)
 
 
 def load_library(name: str) -> None:

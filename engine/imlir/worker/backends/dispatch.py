@@ -11,7 +11,7 @@ from imlir.shared.backends import BACKENDS, FORMS
 from imlir.shared.errors import Error
 from imlir.shared.protocol import requests
 from imlir.shared.protocol.passes import StageRecord
-from imlir.shared.protocol.programs import Datum, Device, Outcome, Prepared, Program, Shapes
+from imlir.shared.protocol.programs import Datum, Device, Outcome, Program, Shapes
 from imlir.worker import serve
 from imlir.worker.backends.interface import Backend, Compiled
 from imlir.worker.passes import stages
@@ -35,8 +35,8 @@ def devices() -> list[Device]:
     return [_backend(name).device() for name in BACKENDS]
 
 
-def prepare(program: Program, backend: str, key: str | None = None, stands_in: bool = False) -> Prepared:
-    """Compile. Without a `key`, that is only to see whether it can be done."""
+def prepare(program: Program, backend: str, key: str | None = None, stands_in: bool = False) -> float:
+    """Compile, and return `Compiled.tuned_from`. Without a `key`, that is only to see whether it can be done."""
     start = time.perf_counter()
     if stands_in and not _backend(backend).can_stand_in(program):
         raise Error(f"`{backend}` cannot stand in")
@@ -46,7 +46,7 @@ def prepare(program: Program, backend: str, key: str | None = None, stands_in: b
         _compiled[key, backend] = compiled
     if len(_compiled) > _CACHED:
         _compiled.popitem(last=False)
-    return Prepared(compiled.served_by, compiled.tuned_from)
+    return compiled.tuned_from
 
 
 def call(key: str, backend: str, name: str, arguments: Sequence[Datum], shared: Sequence[bool]) -> Outcome:

@@ -161,7 +161,7 @@ class _OnGpu(Compiled):
             results, *seconds = self._kernels(marshal.as_arrays(arguments, self._inputs))
         pairs = zip(results, self._program.results, strict=True)
         sent = [marshal.exported(arrays.normalized(array, element_of(text))) for array, text in pairs]
-        return Outcome(sent, self.compile_seconds, *seconds)
+        return Outcome(sent, self.served_by, self.compile_seconds, *seconds)
 
     def _global(self, name: str, first: Array) -> Array:
         """The session's own copy, which the other back ends use too."""
@@ -191,8 +191,8 @@ class _OnGpu(Compiled):
         codecs = abi.codecs_of(outputs)
         for array, codec, text in zip(marshal.as_arrays(results, codecs), codecs, outputs, strict=True):
             if isinstance(codec, abi.Ranked | abi.Unranked):
-                values.append(Buffer.new(device, array.itemsize, array.shape))
-                values[-1].write(device, array)
+                values.append(buffer := Buffer.new(device, array.itemsize, array.shape))
+                buffer.write(device, array)
             else:
                 values.append(
                     plans.wrapped(int.from_bytes(codec.pack(array, []), "little"), launch_plans.bits_of(text))

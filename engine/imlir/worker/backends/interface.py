@@ -17,6 +17,7 @@ class Compiled(ABC):
     """The back end's name, and any help that it takes."""
     compile_seconds = 0.0
     tuned_from = math.inf
+    """The `dynamic_size` from which it is worth compiling again."""
 
     @abstractmethod
     def __call__(self, arguments: Sequence[Datum], shared: Sequence[bool]) -> Outcome:

@@ -112,7 +112,7 @@ class OnXla(Compiled):
         compiled, compile_seconds = self._for_shapes(tuple(array.shape for array in inputs))
         with devices.reporting(self._program.span):
             results, *seconds = compiled(inputs)
-        return Outcome([marshal.exported(result) for result in results], compile_seconds, *seconds)
+        return Outcome([marshal.exported(result) for result in results], self.served_by, compile_seconds, *seconds)
 
 
 class Offload:

@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 
 import imlir
-from imlir.passes.manager import Recording
-from imlir.shared.protocol import requests
 from imlir.trace import bisect
 from imlir.trace.outcomes import Tolerance
-from imlir.trace.subject import Subject
+from imlir.trace.snapshots import Snapshot
 
 LOAD = """
 func.func @f(%m: memref<4xf32>, %i: index) -> f32 {
@@ -35,12 +33,12 @@ func.func @f(%a: tensor<4xf32>, %n: index) -> tensor<4xf32> {
 def as_run(session, source, backend="cpu"):
     session.execute(source)
     core = session._core
-    subject = Subject.of(core, "@f", False)
-    start = core.worker.call("reading", requests.begin(subject.selection.text))
-    recording = Recording([start])
-    core.passes.lower_as_run(recording, core.runner.program(subject.callee(start, *subject.entry(start))), backend)
-    assert all(record.why for record in recording.records[1:]) and recording.running is None
-    return subject, recording.records
+    start = Snapshot.of(core, "@f")
+    program = core.runner.program(start.subject.callee(start.record, *start.subject.entry(start.record)))
+    branch = start.grow(lambda recording: core.passes.lower_as_run(recording, program, backend))
+    records = [stage.record for stage in branch.stages]
+    assert all(record.why for record in records[1:])
+    return branch, records
 
 
 def names(records):
@@ -79,8 +77,8 @@ def test_an_unknown_back_end_is_refused(session):
 @pytest.mark.parametrize(("source", "first_skipped"), [(LOAD, "check-accesses"), (LOOP, "link-runtime")])
 def test_bisecting_blames_no_stage_of_a_call(session, source, first_skipped):
     session.set("checks", source is LOAD)
-    subject, records = as_run(session, source)
-    verdict = bisect.bisect(subject, records, (np.arange(4, dtype=np.float32), 2), Tolerance())
+    branch, records = as_run(session, source)
+    verdict = bisect.bisect(branch, (np.arange(4, dtype=np.float32), 2), Tolerance())
     assert verdict.culprit is None
     assert list(verdict.skipped) == list(range(names(records).index(first_skipped), len(records)))
     assert "cannot be compiled again" in verdict.skipped[len(records) - 1]

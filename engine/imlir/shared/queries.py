@@ -150,6 +150,11 @@ def is_one_of(type_: Type, *names: str) -> bool:
     return any(type_ == ir.Type.parse(name, type_.context) for name in names)
 
 
+def is_float(type_: Type) -> bool:
+    """`f80` and `f128` have no class of their own."""
+    return isinstance(type_, ir.FloatType) or (type(type_) is ir.Type and is_one_of(type_, "f80", "f128"))
+
+
 def is_memref(type_: Type) -> bool:
     return isinstance(type_, ir.MemRefType | ir.UnrankedMemRefType)
 
@@ -203,4 +208,4 @@ def with_element(type_: Type, element: Type | str) -> Type:
 def bit_width(type_: Type) -> int:
     """Of an integer, an index or a float, or of a shaped type's element."""
     element = element_type(type_)
-    return 64 if isinstance(element, ir.IndexType) else element.width
+    return 64 if isinstance(element, ir.IndexType) else (ir.FloatType(element) if is_float(element) else element).width

@@ -7,14 +7,7 @@ from collections.abc import Mapping, Sequence
 from imlir.shared.bindings import ir
 from imlir.shared.ir_types import Location, Module, Operation, Value
 from imlir.shared.queries import body_of, operations, ops_in, symbol_name
-from imlir.shared.syntax.types import Shaped, shaped
 from imlir.worker.ir import context
-
-
-def shaped_type(value: Value) -> Shaped:
-    type_ = shaped(str(value.type))
-    assert type_ is not None
-    return type_
 
 
 def replace(op: Operation, values: Sequence[Value]) -> None:

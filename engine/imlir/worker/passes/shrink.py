@@ -215,5 +215,5 @@ def _one(op: Operation, type_: Type) -> Value | None:
     element = type_.element_type if is_dense or isinstance(type_, ir.VectorType) else type_
     if isinstance(element, ir.IndexType) or (isinstance(element, ir.IntegerType) and element.is_signless):
         return builder.Builder(op).constant(1, type_)
-    is_float = isinstance(element, ir.FloatType) or queries.is_one_of(element, "f80", "f128")
+    is_float = queries.is_float(element)
     return builder.Builder(op).constant(1.0, type_) if is_float else None

@@ -4,7 +4,7 @@ import scipy.special
 
 DTYPES = {"f32": (np.float32, np.float64), "f64": (np.float64, np.longdouble)}
 FUNCTIONS = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": scipy.special.erf}
-# The bounds that docs/fast-path.md states.
+# The bounds that docs/internals/tuned-path.md states.
 MOST_ULPS = {"exp": 1.5, "log": 1.5, "tanh": 3, "erf": 3}
 
 

@@ -1,6 +1,6 @@
 """Read the launch plan off the host's code, once a program has been lowered to `nvvm`.
 
-docs/bundles.md lists the steps, and `imlir_runner.plans` takes them.
+docs/reference/file-formats.md lists the steps, and `imlir_runner.plans` takes them.
 """
 
 from __future__ import annotations

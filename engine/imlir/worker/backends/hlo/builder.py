@@ -19,7 +19,7 @@ def hlo_element(type_: Type) -> str:
 
 
 def has_floats(value: Value) -> bool:
-    return isinstance(queries.element_type(value.type), ir.FloatType)
+    return queries.is_float(queries.element_type(value.type))
 
 
 def shape_of(value: Value) -> tuple[int | None, ...]:

@@ -81,7 +81,7 @@ def _combine(at: Builder, op: Operation) -> Combine:
     if "op" not in op.attributes:
         return lambda *pair: at.inline(queries.body_of(op), pair)[0]
     word = queries.enum_word(op.attributes["op"])
-    suffix = "f" if isinstance(queries.element_type(op.result.type), ir.FloatType) else "i"
+    suffix = "f" if queries.is_float(queries.element_type(op.result.type)) else "i"
     name = f"arith.{word}{suffix if word in ('add', 'mul', 'and', 'or', 'xor') else ''}"
     return lambda *pair: at.value(name, pair, op.result.type)
 

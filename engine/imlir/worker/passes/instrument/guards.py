@@ -16,7 +16,6 @@ from imlir.shared.protocol.programs import Guarded, Program
 from imlir.worker.ir.builder import Builder
 from imlir.worker.ir.printing import bytecode_of
 from imlir.worker.passes.instrument import perturb
-from imlir.worker.passes.lowering.rounding import float_width
 
 _LARGEST_SIZE = 1 << 12
 _MOST_ITERATIONS = 1 << 20
@@ -144,7 +143,7 @@ def _promises(at: _GuardBuilder, op: Operation) -> Conditions:
 
 def _to_integer(at: _GuardBuilder, op: Operation) -> Conditions:
     value, bits, is_signed = op.operands[0], _width(op.result), op.name.endswith("si")
-    if float_width(value.type) < 64:
+    if queries.bit_width(value.type) < 64:
         value = at.value("arith.extf", [value], queries.with_element(value.type, "f64"))
     above = at.compare_floats(value, "oge", -(1 << bits - 1)) if is_signed else at.compare_floats(value, "ogt", -1)
     yield at.binary("andi", above, at.compare_floats(value, "olt", 1 << bits - is_signed)), "is out of range"
@@ -157,7 +156,7 @@ def _fast_math(at: _GuardBuilder, op: Operation) -> Conditions:
     attributes = {name: value for name, value in op.attributes.items() if not name.startswith("fastmath")}
     strict = at.op(op.name, op.operands, op.results.types, **attributes)
     for value in (*op.operands, *strict.results):
-        if isinstance(queries.element_type(value.type), ir.FloatType):
+        if queries.is_float(queries.element_type(value.type)):
             if flags & {"nnan", "fast"}:
                 yield at.compare_floats(value, "ord", value), "is `nnan`, and meets a NaN"
             if flags & {"ninf", "fast"}:

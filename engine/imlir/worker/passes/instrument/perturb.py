@@ -86,7 +86,7 @@ def is_inexact(op: Operation) -> bool:
 
 def _is_sum(op: Operation) -> bool:
     """Whether it adds floats in an order that a pass may change."""
-    if op.name not in _ADDITIONS + _VECTOR_SUMS or not isinstance(queries.element_type(op.result.type), ir.FloatType):
+    if op.name not in _ADDITIONS + _VECTOR_SUMS or not queries.is_float(queries.element_type(op.result.type)):
         return False
     return op.name in _VECTOR_SUMS or bool(fast_math_flags(op)) or any(map(_accumulates, queries.ancestors(op)))
 

@@ -14,9 +14,9 @@ def run(module: Module) -> None:
         if op.name not in ("math.fma", "math.fpowi", "arith.sitofp", "arith.uitofp"):
             continue
         source, element = op.operands[0].type, queries.element_type(op.result.type)
-        if op.name == "math.fma" and rounding.float_width(element) <= 16:
+        if op.name == "math.fma" and queries.bit_width(element) <= 16:
             replace_with_text(op, rounding.spelled(op))
-        elif op.name == "math.fpowi" and rounding.float_width(element) <= 32:
+        elif op.name == "math.fpowi" and queries.bit_width(element) <= 32:
             replace_with_text(op, _power(op))
         elif op.name.startswith("arith.") and isinstance(element, ir.BF16Type) and 24 < queries.bit_width(source) <= 64:
             replace_with_text(op, _conversion(op))

@@ -10,7 +10,7 @@ from __future__ import annotations
 from imlir.shared import queries
 from imlir.shared.bindings import ir
 from imlir.shared.errors import Error
-from imlir.shared.ir_types import Module, Operation, Type
+from imlir.shared.ir_types import Module, Operation
 from imlir.worker.ir.editing import replace_with_text
 
 ATTRIBUTE = "roundingmode"
@@ -35,11 +35,6 @@ def run(module: Module) -> None:
             message = f"cannot round `{op.name}` to `{queries.element_type(op.result.type)}` with `{mode_of(op)}`"
             fix = f"rounding modes work on {', '.join(_WIDE)}"
             raise Error(message, queries.span_of(op.location), help=fix)
-
-
-def float_width(type_: Type) -> int:
-    """Of a float, or of a shaped type's element. f80 and f128 have no class of their own, and so need the cast."""
-    return ir.FloatType(queries.element_type(type_)).width
 
 
 def mode_of(op: Operation) -> str | None:
@@ -125,7 +120,7 @@ def spelled(op: Operation) -> str:
         result=result,
         wide=wide,
         flags=queries.with_element(result, "i1"),
-        bits=queries.with_element(result, f"i{float_width(result)}"),
-        wide_bits=queries.with_element(result, f"i{float_width(wide)}"),
+        bits=queries.with_element(result, f"i{queries.bit_width(result)}"),
+        wide_bits=queries.with_element(result, f"i{queries.bit_width(wide)}"),
         zero_sum="%zero_downward" if mode == "downward" else "%sum",
     )

@@ -46,7 +46,7 @@ def _widen(op: Operation) -> None:
 def _saturate(op: Operation) -> None:
     source, result = op.operands[0].type, op.result.type
     real, integer = source.element_type, result.element_type
-    if not (isinstance(real, ir.FloatType) and isinstance(integer, ir.IntegerType)) or integer.width == 1:
+    if not (queries.is_float(real) and isinstance(integer, ir.IntegerType)) or integer.width == 1:
         return
     count, flags = 1 << integer.width, queries.with_element(source, "i1")
     least = 0 if integer.is_unsigned else -count // 2

@@ -136,6 +136,6 @@ def _with_element(type: Type, element: str) -> str:
 
 def _stored(type: object) -> object:
     """LLVM's ops verify with an `index`, and then crash the compiler."""
-    if str(type) == "index":
+    if str(type) == "index":  # It may be the text of a type, or a `Typespec`.
         raise Error("LLVM has no type `index`", help="use `i64`")
     return type

@@ -12,7 +12,7 @@ from imlir.shared.errors import Error, counted
 from imlir.trace.bisect import bisect
 from imlir.trace.outcomes import Tolerance
 from imlir.trace.reduce import Progress, reduce
-from imlir.trace.views import verdicts
+from imlir.trace.views import traces
 from imlir.views import view
 from imlir.views.view import FAINT, View
 
@@ -25,7 +25,7 @@ def _bisect(request: Request) -> View:
     arguments, limits = inputs = _inputs(request) or ((), {})
     verdict = bisect(walk.trace, arguments, Tolerance(**limits))
     walk.inputs = inputs
-    said = verdicts.of(verdict, walk.trace, is_made_up=not arguments)
+    said = traces.bisected(verdict, walk.trace, is_made_up=not arguments)
     return said if verdict.culprit is None else View.lines([said, arrival(walk, walk.trace.stages[verdict.culprit])])
 
 

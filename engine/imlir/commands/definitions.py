@@ -59,15 +59,12 @@ def _save(request: Request) -> View:
 def _func(request: Request) -> View:
     values = rf"\s*(?:{VALUE}(?:\s*,\s*{VALUE})*)?\s*"
     name, inputs, results = request.match(rf"({SYMBOL})\s*\(({values})\)(?:\s*->\s*(\({values}\)|{values}))?").groups()
-    slots = [
-        [
-            slot
-            for name in re.findall(VALUE, text or "")
-            for slot in request.scope.group(name[1:]) or [request.scope.require(name)]
-        ]
+    scope = request.scope
+    given, returned = (
+        [slot for name in re.findall(VALUE, text or "") for slot in scope.group(name[1:]) or [scope.require(name)]]
         for text in (inputs, results)
-    ]
-    request.core.define_function(unquoted(name[1:]), slots[0], slots[1], request.span)
+    )
+    request.core.define_function(unquoted(name[1:]), given, returned, request.span)
     return contents.signature(request.core.builder.committer.find_symbol(name))
 
 

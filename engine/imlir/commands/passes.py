@@ -59,10 +59,8 @@ def _suggest(request: Request) -> View:
 
 
 def _apply(request: Request, target: str | None, pipeline: str) -> View:
-    def say(note: str) -> None:
-        request.console.show(traces.note(note))
-
-    return _with_result(request, _walk(request, target, with_scripts=True), lambda stage: stage.apply(pipeline, say))
+    walk, show = _walk(request, target, with_scripts=True), request.console.show
+    return _with_result(request, walk, lambda stage: stage.apply(pipeline, lambda note: show(traces.note(note))))
 
 
 def _with_result(request: Request, walk: Walk, grow: Callable[[Snapshot], Branch]) -> View:

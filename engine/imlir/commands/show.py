@@ -38,9 +38,9 @@ def _show(request: Request) -> View:
 
 @command("Look", ":values [%x]", "list the functions, globals and values; or print all of one value", "<target>")
 def _values(request: Request) -> View:
-    if name := request.match(f"({VALUE})?")[1]:
-        return contents.in_full(request.core, request.scope.require(name), name)
     core = request.core
+    if name := request.match(f"({VALUE})?")[1]:
+        return contents.in_full(core, request.scope.require(name), name)
     named = {f"%{name}": slot for name, slot in core.slots().items()}
     with contextlib.suppress(Error):  # Each value that is affected says why.
         core.evaluator.compute(named.values())

@@ -114,8 +114,9 @@ class Assistant:
         if name[0] in "%@$":
             return name[0] != "%" or name[1:].partition("#")[0] in self._core.store.names
         dialect = name.partition(".")[0]
+        is_python = dialect in self._core.namespace or name in vars(builtins)
         is_pass = name in catalog.bundled() or name in self._core.passes.functions
-        return (is_pass or f"{dialect}." in vocabulary.dialects()) and not self._is_python(name)
+        return (is_pass or f"{dialect}." in vocabulary.dialects()) and not is_python
 
     def preview(self, cell: str, cursor: int) -> Future[View]:
         """One line on the line at the cursor: the types that it would give, or what is wrong with it."""
@@ -134,10 +135,6 @@ class Assistant:
             return {}
         outcome = self._begin(text.rstrip())
         return typed_values(outcome.result().values) if wait([outcome], patience).done else {}
-
-    def _is_python(self, name: str) -> bool:
-        first = name.partition(".")[0]
-        return first in self._core.namespace or name in vars(builtins)
 
 
 def _ends_in_value(python: str) -> bool:

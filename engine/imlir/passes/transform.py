@@ -24,10 +24,12 @@ def step_for(reference: str, symbols: Mapping[str, Symbol]) -> Step:
     for outer in modules:
         symbols = symbols[outer].members if outer in symbols else {}
     if not re.fullmatch(r"[\w$.]+", name) or not (library := _library(name, symbols)):
-        known = [symbol_reference(s.name) for table in _tables(symbols) for s in table.values() if _is_sequence(s)]
+        known = [
+            symbol_reference(s.name) for table in _tables(symbols) for s in table.values() if s.op_name == _SEQUENCE
+        ]
         fix = did_you_mean(symbol_reference(name), known) or f"define it with `{_SEQUENCE}`"
         raise Error(f"there is no transform sequence `{reference}`", help=fix)
-    return Step(INTERPRETER, f"entry-point={name}", definition=_definition(name, library))
+    return Step(INTERPRETER, f"entry-point={name}", definition=_pass(name, library))
 
 
 def with_library(step: Step, symbols: Mapping[str, Symbol]) -> Step:
@@ -35,15 +37,11 @@ def with_library(step: Step, symbols: Mapping[str, Symbol]) -> Step:
     if step.name != INTERPRETER or step.nest or ENTRY_POINT.sub("", step.options).strip():
         return step
     library = _library(entry_of(step), symbols)
-    return replace(step, definition=_definition(entry_of(step), library)) if library else step
+    return replace(step, definition=_pass(entry_of(step), library)) if library else step
 
 
-def _definition(name: str, library: str) -> Pass:
+def _pass(name: str, library: str) -> Pass:
     return Pass(f"applies `@{name}`", "transform", library)
-
-
-def _is_sequence(symbol: Symbol) -> bool:
-    return symbol.op_name == _SEQUENCE
 
 
 def _tables(symbols: Mapping[str, Symbol]) -> Iterator[Mapping[str, Symbol]]:
@@ -53,6 +51,6 @@ def _tables(symbols: Mapping[str, Symbol]) -> Iterator[Mapping[str, Symbol]]:
 
 
 def _library(name: str, symbols: Mapping[str, Symbol]) -> str:
-    table = next((table for table in _tables(symbols) if name in table and _is_sequence(table[name])), None)
+    table = next((table for table in _tables(symbols) if name in table and table[name].op_name == _SEQUENCE), None)
     texts = [symbol.text for symbol in linking.closure(table, [name])] if table else []
     return linking.module(texts, {HAS_SEQUENCES: "unit"}) if texts else ""

@@ -14,7 +14,7 @@ from imlir.trace.bisect import Verdict
 from imlir.trace.outcomes import Tolerance
 from imlir.trace.reduce import Progress
 from imlir.trace.snapshots import Branch, Snapshot
-from imlir.trace.views import diffs, graphs, pages, traces, verdicts
+from imlir.trace.views import diffs, graphs, pages, traces
 from imlir.views import view
 
 _faces: weakref.WeakValueDictionary[Snapshot, Stage] = weakref.WeakValueDictionary()
@@ -120,7 +120,7 @@ class Trace:
         is named in a `UserWarning`.
         """
         verdict = self._verdict(arguments, Tolerance(rtol, atol))
-        for note in verdicts.gaps(verdict):
+        for note in traces.gaps(verdict):
             python.warn(note)
         return None if verdict.culprit is None else self.stages[verdict.culprit]
 

@@ -1,4 +1,4 @@
-"""A trace as a list of stages, which open in HTML, and what a pass does to the count of ops."""
+"""A trace as a list of stages, which open in HTML; what a pass does to the count of ops; what bisecting found."""
 
 from __future__ import annotations
 
@@ -7,18 +7,23 @@ import uuid
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from imlir.shared.errors import counted
 from imlir.shared.syntax.pipelines import Step
+from imlir.trace.bisect import Verdict
 from imlir.trace.snapshots import Branch, Snapshot
 from imlir.trace.suggest import Suggestions
 from imlir.trace.views import diffs, sources
 from imlir.views import view
-from imlir.views.view import ACCENT, ERROR, FAINT, STRONG, View
+from imlir.views.contents import one_line
+from imlir.views.view import ACCENT, ADDED, ERROR, FAINT, STRONG, View
 
 _LISTED = 4
 _STEPPER_OPS = 1500
 LARGEST_LISTING = 3000
 """Of a stage with more ops than this, only the diff is shown."""
+_SHOWN_ELEMENTS = 8
 
 
 def overview(
@@ -138,3 +143,34 @@ def contents(stage: Snapshot) -> str:
         return shown
     became = sources.linked(stage.origins(), stage.core.sources)
     return shown + view.details(View.of((FAINT, "what each source line has become")), became)
+
+
+def gaps(verdict: Verdict) -> list[str]:
+    """What the verdict does not cover."""
+    notes = [f"stage {at} could not be run: {why}" for at, why in verdict.skipped.items()]
+    notes += [f"stage {at} differs where the input is undefined: {why}" for at, why in verdict.excused.items()]
+    if verdict.suspects:
+        notes.append(f"so the fault may be in any pass from stage {verdict.suspects[0]} to stage {verdict.culprit}")
+    return notes
+
+
+def bisected(verdict: Verdict, trace: Branch, is_made_up: bool) -> View:
+    if verdict.culprit is None:
+        which = ", of those that could be run" if verdict.skipped else ""
+        lines = [View.of((ADDED, f"no stage of `@{verdict.entry}` differs from the input{which}"))]
+    else:
+        name = trace.stages[verdict.culprit].name
+        lines = [
+            View.of((ERROR, f"stage {verdict.culprit}, `{name}`, is the first that differs")),
+            View.of(verdict.reason),
+        ]
+    notes = gaps(verdict)
+    if verdict.baseline:
+        notes.append(f"stage {verdict.baseline} stood in for the input")
+    if is_made_up and verdict.arguments:
+        values = ", ".join(one_line(np.asarray(argument), _SHOWN_ELEMENTS) for argument in verdict.arguments)
+        sets = counted(verdict.tried, "set")
+        notes.append("the arguments were made up" + (f": {values}" if verdict.culprit else f", in {sets}"))
+    if verdict.culprit is None and trace.failed:
+        notes.append(f"the next pass, `{trace.failed.name}`, failed; `:reduce` shrinks its input")
+    return View.lines([*lines, *(View.of((FAINT, note)) for note in notes)])

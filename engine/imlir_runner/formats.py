@@ -1,4 +1,4 @@
-"""A bundle, in memory and as a file. docs/bundles.md describes the format."""
+"""A bundle, in memory and as a file. docs/reference/file-formats.md describes the format."""
 
 from __future__ import annotations
 

@@ -82,3 +82,12 @@ def test_bisecting_blames_no_stage_of_a_call(session, source, first_skipped):
     assert verdict.culprit is None
     assert list(verdict.skipped) == list(range(names(records).index(first_skipped), len(records)))
     assert "cannot be compiled again" in verdict.skipped[len(records) - 1]
+
+
+def test_the_command_and_the_call_open_the_same_stages(session, shown):
+    session.execute(LOAD)
+    names = [stage.name for stage in session.lower("@f", as_run=True).stages[1:]]
+    listing = shown(":lower @f as run")
+    assert "check-accesses" in names and all(name in listing for name in names)
+    with pytest.raises(imlir.Error, match="neither a level nor `fast`"):
+        session.lower("@f", "loops", as_run=True)

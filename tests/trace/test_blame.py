@@ -5,7 +5,9 @@ import pytest
 
 import imlir
 from imlir.trace import arguments, outcomes, reference
+from imlir.trace.bisect import bisect
 from imlir.trace.outcomes import Outcome, Tolerance
+from imlir.trace.stages import branch_of
 
 
 def function(parameters, body, result):
@@ -159,7 +161,7 @@ REFINEMENTS = {
 
 @pytest.mark.parametrize("licence", REFINEMENTS)
 def test_a_pass_may_do_anything_where_the_input_is_undefined(session, licence):
-    verdict = edited(session, *REFINEMENTS[licence])._verdict((), Tolerance())
+    verdict = bisect(branch_of(edited(session, *REFINEMENTS[licence])), (), Tolerance())
     assert (verdict.culprit, verdict.reason, verdict.skipped) == (None, "", {})
 
 

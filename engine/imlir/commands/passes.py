@@ -37,12 +37,14 @@ def _pass(request: Request) -> View:
 
 @command(
     "Transform",
-    f":lower [TARGET] [to {'|'.join(LEVELS)}] [fast]",
-    "lower a copy, with the passes that it needs; `fast` tunes it too",
-    f"<target> to {' '.join(LEVELS)} fast",
+    f":lower [TARGET] [to {'|'.join(LEVELS)}] [fast|as run]",
+    "lower a copy, with the passes that it needs; `fast` tunes it too, and `as run` shows what a call does",
+    f"<target> to {' '.join(LEVELS)} fast as",
 )
 def _lower(request: Request) -> View:
-    target, level, fast = request.match(rf"{TARGET}(?:to\s+(\w+))?(?:\s*\b(fast))?").groups()
+    target, as_run, level, fast = request.match(rf"{TARGET}(?:(as\s+run)|(?:to\s+(\w+))?(?:\s*\b(fast))?)").groups()
+    if as_run:
+        return extend(request, _walk(request, target), lambda stage: stage.lower_as_run())
     return extend(request, _walk(request, target), lambda stage: stage.lower(level or "llvm", bool(fast)))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from imlir.commands.passes import stage_for
 from imlir.commands.step import GROUP
 from imlir.commands.table import SYMBOL, TARGET, Request, command
+from imlir.core import bundles
 from imlir.core.values import Function
 from imlir.execution.timing import Timing
 from imlir.shared.errors import Error
@@ -81,7 +82,7 @@ def _emit(request: Request) -> View:
     GROUP,
     ":export [@f[(ARGS)]] FILE [on BACKEND]",
     "write the trace as a page (.html) or a reproducer (.mlir), or a function as a bundle",
-    "<target> <path> on gpu xla",
+    f"<target> <path> on {' '.join(bundles.BACKENDS)}",
 )
 def _export(request: Request) -> View:
     if request.text.startswith("@"):

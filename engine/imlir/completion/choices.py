@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from imlir.completion import vocabulary
 from imlir.intrinsics.decorator import Intrinsic, signatures
 from imlir.shared.protocol.modules import Symbol
+from imlir.shared.syntax import generic
 from imlir.shared.syntax.tokens import symbol_reference
 from imlir.store.definitions import Slot
 from imlir.store.store import Store
@@ -37,7 +37,7 @@ def ops(store: Store, fragment: str) -> dict[str, str]:
     dialect, has_dot, _ = fragment.partition(".")
     if not has_dot:
         return vocabulary.dialects() | plain((f"{name}." for name in store.dialects), "your own dialect")
-    own = re.findall(r'"irdl\.operation"\(\) <\{sym_name = "(.+?)"', store.dialects.get(dialect, ""))
+    own = generic.irdl_ops(store.dialects[dialect]) if dialect in store.dialects else []
     return vocabulary.ops_of(dialect) or plain((f"{dialect}.{name}" for name in own), "your own op")
 
 

@@ -57,9 +57,11 @@ def _arguments(core: Core, kinds: tuple[str, ...], before: list[str], fragment: 
 
 def _words(words: list[str], before: list[str]) -> list[str]:
     """`to` and `on` are followed by one of the words that the command lists after them."""
+    if before[-1:] == ["as"]:
+        return ["run"]
     for at, word in enumerate(words):
         if word in ("to", "on"):
-            flags = [flag for flag in words[at + 1 :] if flag == "fast"]
+            flags = [flag for flag in words[at + 1 :] if flag in ("fast", "as")]
             after = [choice for choice in words[at + 1 :] if choice not in flags]
             return after if before[-1:] == [word] else [w for w in words[: at + 1] + flags if w not in before]
     return [word for word in words if word not in before]

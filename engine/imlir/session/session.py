@@ -183,9 +183,9 @@ class Session:
         """Run passes on a copy of the target."""
         return stage_of(Snapshot.of(self._core, target, with_scripts=True)).apply(pipeline)
 
-    def lower(self, target: Target = None, to: str = "llvm", *, fast: bool = False) -> Trace:
+    def lower(self, target: Target = None, to: str = "llvm", *, fast: bool = False, as_run: bool = False) -> Trace:
         """Lower a copy of the target to `linalg`, `memref`, `loops`, `cf`, `llvm` or `nvvm`; with `fast`, tuned."""
-        return self.stage(target).lower(to, fast=fast)
+        return self.stage(target).lower(to, fast=fast, as_run=as_run)
 
     def stage(self, target: Target = None) -> Stage:
         """A copy of the target as the first stage of a trace: to transform, edit, draw or emit."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from dataclasses import replace
 
 from imlir.core.core import Core
@@ -16,7 +15,6 @@ from imlir.store.definitions import Slot
 from imlir.trace.snapshots import Snapshot
 from imlir.trace.subject import Subject
 
-_PRIVATE = re.compile(r' *"func\.func".*sym_visibility = "private"')
 """The session holds a symbol as generic text, and has no op to ask."""
 _USE_A_FUNCTION = "make a function of them with `:func`, and keep a stage of that"
 
@@ -58,7 +56,10 @@ def _new_names(subject: Subject, before: Parsed, after: Parsed) -> dict[str, str
     private = {
         name
         for name in old.keys() & new.keys() - {subject.selection.entry}
-        if subject.target is not None and old[name].has_body and _PRIVATE.match(old[name].text)
+        if subject.target is not None
+        and old[name].op_name == "func.func"
+        and old[name].has_body
+        and old[name].is_private
     }
     while more := {n for n in private - moved if new[n].text != old[n].text or new[n].references & moved}:
         moved |= more

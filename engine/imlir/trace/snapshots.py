@@ -91,6 +91,11 @@ class Snapshot:
     def lower(self, level: str, fast: bool) -> Branch:
         return self.grow(lambda recording: self.core.passes.lower(recording, level, fast))
 
+    def lower_as_run(self) -> Branch:
+        callee = self.subject.callee(self.record, *self.subject.entry(self.lineage[0].record))
+        program, backend = self.core.runner.program(callee), self.core.settings.backend
+        return self.grow(lambda recording: self.core.passes.lower_as_run(recording, program, backend))
+
     def edit(self, text: str, source: str | None = None) -> Branch:
         """`source` is the cell that holds `text`, if one does."""
         if source is None:

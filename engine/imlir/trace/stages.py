@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from imlir.passes import python
 from imlir.shared.errors import Error
 from imlir.shared.protocol.modules import Origin
 from imlir.trace import bisect, emit, keep, reduce, suggest
-from imlir.trace.bisect import Verdict
 from imlir.trace.outcomes import Tolerance
 from imlir.trace.reduce import Progress
 from imlir.trace.snapshots import Branch, Snapshot
@@ -52,9 +51,14 @@ class Stage:
                 python.warn(note)
         return trace
 
-    def lower(self, to: str = "llvm", *, fast: bool = False) -> Trace:
-        """Run the passes that this stage needs to reach a level. With `fast`, also those that tune it."""
-        return traced(lambda: self._snapshot.lower(to, fast))
+    def lower(self, to: str = "llvm", *, fast: bool = False, as_run: bool = False) -> Trace:
+        """Run the passes that this stage needs to reach a level. With `fast`, also those that tune it.
+
+        With `as_run`, they are the stages that a call goes through under the current settings.
+        """
+        if as_run and (fast or to != "llvm"):
+            raise Error("`as_run` follows the settings, and takes neither a level nor `fast`")
+        return traced(self._snapshot.lower_as_run if as_run else lambda: self._snapshot.lower(to, fast))
 
     def transform(self, sequence: str) -> Trace:
         """Apply one of the session's `transform.named_sequence`s."""
@@ -119,7 +123,7 @@ class Trace:
         Without arguments, some are made up. Without tolerances, they follow each dtype. A stage that cannot be run
         is named in a `UserWarning`.
         """
-        verdict = self._verdict(arguments, Tolerance(rtol, atol))
+        verdict = bisect.bisect(self._branch, arguments, Tolerance(rtol, atol))
         for note in traces.gaps(verdict):
             python.warn(note)
         return None if verdict.culprit is None else self.stages[verdict.culprit]
@@ -133,9 +137,6 @@ class Trace:
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a page of the whole trace (`.html`), or a reproducer with its `// RUN:` line (`.mlir`)."""
         pages.export(self._branch, path)
-
-    def _verdict(self, arguments: Sequence[object], tolerance: Tolerance) -> Verdict:
-        return bisect.bisect(self._branch, arguments, tolerance)
 
     def __repr__(self) -> str:
         return f"<Trace: {', '.join(stage.name for stage in self.stages)}>"

@@ -1,4 +1,4 @@
-"""A record of a session that outlives its process. docs/files.md describes the format."""
+"""A record of a session that outlives its process. docs/reference/file-formats.md describes the format."""
 
 FORMAT = 1
 HEADER = "imlir journal"

@@ -1,4 +1,4 @@
-"""The tuned path for the CPU. `plan.py` has the order of its passes."""
+"""The tuned path for the CPU. `../cpu_pipeline.py` has the order of its passes."""
 
 # The passes make functions whose names start with these.
 KERNEL = "imlir.kernel"

@@ -50,6 +50,7 @@ def _session_options() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("--backend", default="cpu", choices=BACKENDS, help="where calls run (default: cpu)")
     parser.add_argument("--bindings", metavar="PACKAGE", help="another build of MLIR's Python bindings, such as mlir")
+    parser.add_argument("--opt", metavar="PATH", help="your own `opt` tool (default: $IMLIR_OPT, or the bundled MLIR)")
     return parser
 
 
@@ -65,6 +66,8 @@ def _parsed(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.N
 def _session(options: argparse.Namespace) -> imlir.Session:
     session = imlir.Session()
     session.set("backend", options.backend)
+    if options.opt:
+        session.set("opt", options.opt)
     return session
 
 

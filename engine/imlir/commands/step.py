@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from imlir.commands import rewrites
 from imlir.commands.table import VALUE, Request, command
 from imlir.commands.walk import Walk
 from imlir.shared.errors import Error
@@ -34,10 +35,12 @@ def _trace(request: Request) -> View:
     return View.lines([title, traces.overview(walk.trace, 0, walk.stage, walk.names), *others])
 
 
-@command(GROUP, ":step [STAGE]", "go to the next stage, or to STAGE, and show what its pass changed", "last")
+@command(GROUP, ":step [STAGE|into]", "go to the next stage or to STAGE, or into this stage's pass", "last into")
 def _step(request: Request) -> View:
     reference = request.match(rf"({_STAGE})?")[1]
     walk = request.walk()
+    if reference == "into" and reference not in walk.names:
+        return rewrites.step_into(request)
     if reference:
         return arrival(walk, walk.find(reference))
     following = walk.trace.stages[walk.unseen or walk.position + 1 :]

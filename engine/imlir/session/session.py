@@ -26,8 +26,9 @@ from imlir.shared.protocol.passes import Rule
 from imlir.shared.protocol.programs import Device
 from imlir.shared.syntax.tokens import symbol_reference
 from imlir.store.definitions import Slot
+from imlir.trace import lit, logs, probe, profile, sanitize
 from imlir.trace.snapshots import Snapshot, time
-from imlir.trace.stages import Stage, Trace, snapshot_of, stage_of
+from imlir.trace.stages import Stage, Trace, snapshot_of, stage_of, traced
 
 _Named = Mapping[str, object] | None
 F = TypeVar("F", bound=Callable[..., Any])
@@ -193,7 +194,29 @@ class Session:
 
     def time(self, target: str | Stage, *arguments: object, backend: str | None = None) -> Timing:
         """Time `"@f"`, or a stage of a trace. It runs on copies of its arguments and globals, and prints nothing."""
-        return time(self._core, snapshot_of(target) if isinstance(target, Stage) else target, arguments, backend)
+        return time(self._core, _inner(target), arguments, backend)
+
+    def open(self, path: str | os.PathLike[str]) -> Trace:
+        """A log of `--mlir-print-ir-*`, a tree of dumps, or a crash reproducer, as a trace."""
+        return traced(lambda: logs.open_log(self._core, Path(path).expanduser()))
+
+    def lit(self, path: str | os.PathLike[str]) -> lit.LitResult:
+        """Run the RUN lines of a FileCheck test."""
+        return lit.run(self._core, Path(path).expanduser())
+
+    # Inside a function
+
+    def probe(self, target: str | Stage, *arguments: object, values: Iterable[str] | None = None) -> probe.Probes:
+        """For each name in `values`, or for every value, the arrays that it held during a call."""
+        return probe.probe(self._core, _inner(target), arguments, values)
+
+    def check(self, target: str | Stage, *arguments: object) -> list[sanitize.Finding]:
+        """The NaNs, reads of unset memory, poison, faults of memory and races in a call."""
+        return sanitize.check(self._core, _inner(target), arguments)
+
+    def profile(self, target: str | Stage, *arguments: object) -> Sequence[profile.Row]:
+        """The time of a call by op, slowest first."""
+        return profile.profile(self._core, _inner(target), arguments)
 
     # Extending
 
@@ -249,6 +272,10 @@ def op(
 ) -> Any:
     """`Session.op`, in the running intrinsic or the current session."""
     return _build(Core.current(), name, operands, attributes, properties, result_types, regions, successors)
+
+
+def _inner(target: str | Stage) -> str | Snapshot:
+    return snapshot_of(target) if isinstance(target, Stage) else target
 
 
 def _build(

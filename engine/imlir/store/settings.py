@@ -22,13 +22,14 @@ class Settings:
     checks: bool = _setting(True, "check bounds, shapes and divisors while running")
     fast: bool = _setting(True, "tune large linalg work, which may reorder sums")
     unregistered: bool = _setting(False, "accept ops of unknown dialects")
+    opt: str = _setting("bundled", "the `opt` tool that parses, prints and runs passes", ("bundled",))
 
     def change(self, name: str, value: object) -> None:
         known = choices()
         if name not in known:
             raise Error(f"unknown setting `{name}`", help=did_you_mean(name, known) or "`:set` lists the settings")
         word = spelled(value)
-        if word not in known[name]:
+        if word not in known[name] and name != "opt":
             raise Error(f"`{name}` cannot be `{word}`", help=f"write one of {', '.join(f'`{c}`' for c in known[name])}")
         setattr(self, name, _SWITCH.get(word, word))
 

@@ -1,3 +1,25 @@
 """Traces and their stages: diffs, origins, bisecting and reducing."""
 
-__all__ = ["bisect", "diff", "emit", "keep", "outcomes", "reduce", "snapshots", "stages", "suggest", "views"]
+__all__ = [
+    "bisect",
+    "diff",
+    "emit",
+    "filecheck_test",
+    "find",
+    "keep",
+    "lit",
+    "logs",
+    "outcomes",
+    "probe",
+    "profile",
+    "reduce",
+    "rerun",
+    "rewrites",
+    "sanitize",
+    "snapshots",
+    "stages",
+    "subject",
+    "suggest",
+    "views",
+    "why",
+]

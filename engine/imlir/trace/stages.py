@@ -9,7 +9,7 @@ from collections.abc import Callable
 from imlir.passes import python
 from imlir.shared.errors import Error
 from imlir.shared.protocol.modules import Origin
-from imlir.trace import bisect, emit, keep, reduce, suggest
+from imlir.trace import bisect, emit, filecheck_test, find, keep, reduce, rerun, rewrites, suggest, why
 from imlir.trace.outcomes import Tolerance
 from imlir.trace.reduce import Progress
 from imlir.trace.snapshots import Branch, Snapshot
@@ -68,6 +68,10 @@ class Stage:
         """Go on from `text`, which is standard MLIR."""
         return Trace(self._snapshot.edit(_string(text, "the edited IR")))
 
+    def rewrites(self) -> Trace:
+        """This stage's pass again, with a stage for each rewrite or transform op."""
+        return traced(lambda: rewrites.rewrites(self._snapshot))
+
     def keep(self) -> None:
         """Adopt this stage, as a redefinition of the trace's target would. `Session.undo` takes that back."""
         keep.keep(self._snapshot)
@@ -84,13 +88,17 @@ class Stage:
         """Each line of the IR, with the places that it came from. A place is a cell or file, and a line number."""
         return self._snapshot.origins()
 
+    def why(self, value: str) -> str:
+        """At a stage that bufferized: whether `%x` was made in place, and if not, the read that forced a copy."""
+        return why.why(self._snapshot, _string(value, "a value's name")).plain
+
     def suggest(self) -> dict[str, str]:
         """The passes that would change this stage, each with its effect."""
         found = suggest.suggest(self._snapshot)
         return {name: traces.effect(self._snapshot.record.ops, ops) for name, ops in found.effects.items()}
 
     def emit(self, form: str = "llvm") -> str:
-        """What would run, as LLVM IR (`llvm`), the host's assembly (`asm`), PTX (`ptx`) or XLA's HLO (`hlo`)."""
+        """What would run, as LLVM IR (`llvm`), the host's assembly (`asm`), PTX (`ptx`), HLO (`hlo`) or C (`c`)."""
         return emit.emit(self._snapshot.subject, self._snapshot.record, form)
 
     def graph(self, form: str = "text") -> str:
@@ -134,9 +142,17 @@ class Trace:
         """A trace of the one pass that failed, or that `bisect` names, from a small input that shows the fault."""
         return Trace(reduce.reduce(self._branch, arguments, Tolerance(rtol, atol), progress or (lambda _: None)))
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write a page of the whole trace (`.html`), or a reproducer with its `// RUN:` line (`.mlir`)."""
-        pages.export(self._branch, path)
+    def find(self, regex: str) -> list[Stage]:
+        """The stages at which the number of matches changes."""
+        return [stage_of(stage) for stage in find.find(self._branch, _string(regex, "a regular expression"))]
+
+    def rerun(self) -> Trace:
+        """The same passes again, from the same input, as after the tool has been rebuilt."""
+        return traced(lambda: rerun.rerun(self._branch))
+
+    def export(self, path: str | os.PathLike[str], *, check: bool = False) -> None:
+        """Write a page of the trace (`.html`) or a reproducer (`.mlir`); with `check`, a FileCheck test."""
+        (filecheck_test if check else pages).export(self._branch, path)
 
     def __repr__(self) -> str:
         return f"<Trace: {', '.join(stage.name for stage in self.stages)}>"

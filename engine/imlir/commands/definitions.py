@@ -78,11 +78,19 @@ def _def(request: Request) -> View:
     return doc.heading(defined)
 
 
+def _program(request: Request, text: str) -> str:
+    """As `Request.path`, but `./opt` stays apart from `opt`, which is looked up on the `PATH`."""
+    if text.startswith("$"):
+        return str(request.evaluate(text[1:].removeprefix("{").removesuffix("}")))
+    return text.strip(text[0])
+
+
 @command("Edit", ":set [NAME VALUE]", "change a setting, or list them", "<setting>")
 def _set(request: Request) -> View | None:
-    name, value = request.match(r"(?:([\w-]+)(?:\s*=\s*|\s+)(\S+))?").groups()
+    name, value = request.match(r"(?:([\w-]+)(?:\s*=\s*|\s+)(\S.*?))?").groups()
     if name:
-        request.core.settings.change(name, value)
+        is_path = name == "opt" and value[0] in "$'\""
+        request.core.settings.change(name, _program(request, value) if is_path else value)
         return None
     rows = request.core.settings.rows()
     return view.table([[View.of((STRONG, name)), value, View.of((FAINT, summary))] for name, value, summary in rows])

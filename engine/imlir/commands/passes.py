@@ -9,7 +9,7 @@ from imlir.commands.walk import Walk
 from imlir.shared.errors import Error
 from imlir.shared.protocol.passes import LEVELS
 from imlir.trace import stages, suggest
-from imlir.trace.snapshots import Branch, Snapshot
+from imlir.trace.snapshots import Branch, Snapshot, Stopped
 from imlir.trace.views import traces
 from imlir.views import view
 from imlir.views.view import FAINT, View
@@ -87,6 +87,9 @@ def extend(request: Request, walk: Walk, grow: Callable[[Snapshot], Branch]) -> 
     """Go on from the current stage of `walk`, and list what is new. A pass that fails leaves the walk at its input."""
     try:
         return _adopted(request, walk, stages.branch_of(stages.traced(lambda: grow(walk.stage))))
+    except Stopped as stopped:
+        request.console.show(_adopted(request, walk, stopped.branch))
+        raise
     except Error as error:
         if error.trace:
             request.console.show(_adopted(request, walk, stages.branch_of(error.trace)))

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from imlir.client.process import Worker
+from imlir.client.tool import Tool
+from imlir.core import printing
 from imlir.execution import calls
 from imlir.execution.evaluation import Evaluator
 from imlir.execution.runner import Callee, Runner
@@ -18,7 +20,6 @@ from imlir.language.insertion import Handle
 from imlir.language.scope import check_usable
 from imlir.passes.manager import Passes
 from imlir.shared.errors import Error, Span
-from imlir.shared.protocol import requests
 from imlir.shared.protocol.modules import Symbol
 from imlir.shared.syntax.names import SESSION_FUNCTION
 from imlir.shared.syntax.types import function_type
@@ -51,7 +52,7 @@ class Core:
         self.sources = Sources()
         self.settings = Settings()
         self.worker = Worker(self.sources.quoted)
-        self.passes = Passes(self.worker)
+        self.passes = Passes(self.worker, lambda: self.tool)
         self.runner = Runner(self.worker, self.passes, self.settings)
         self.wrap: Callable[[Slot], Any] = lambda slot: wrap(self, slot)
         self.on_change: Callable[[bool], None] = lambda is_unit: None
@@ -66,6 +67,11 @@ class Core:
         self.evaluator = Evaluator(self.store, self.runner)
         self._callees: dict[str, Callee] = {}
         self._callees_version = 0
+
+    @property
+    def tool(self) -> Tool | None:
+        """The user's own `opt` tool, if one is set."""
+        return self.builder.committer.tool
 
     @classmethod
     def current(cls) -> Core:
@@ -172,9 +178,9 @@ class Core:
         )
 
     def text(self, target: str | Slot | None, generic: bool = False, short: bool = False, elide: bool = False) -> str:
-        text = self.worker.call(
-            "printing", requests.print_module(self.select(target, elide=elide).text, generic, elide)
-        )
+        source, tool = self.select(target, elide=elide).text, self.tool
+        text = tool and printing.by_tool(self.worker, tool, [source.encode()], generic=generic, elide=elide)[0]
+        text = text or printing.by_bindings(self.worker, source, generic, elide)
         return short_text.shortened(text, self.builder) if short else text
 
     def slots(self) -> dict[str, Slot]:

@@ -14,4 +14,5 @@ __all__ = [
     "scope",
     "short_text",
     "statements",
+    "through_tool",
 ]

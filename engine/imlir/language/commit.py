@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from imlir.client.process import Worker
-from imlir.language import hints
+from imlir.client.tool import Tool
+from imlir.language import hints, through_tool
 from imlir.language.statements import Result, assigned
 from imlir.shared.errors import Crash, Error, Note, Span, did_you_mean, pointing_at
-from imlir.shared.protocol import modules, requests
+from imlir.shared.protocol import modules, requests, requests_tool
 from imlir.shared.protocol.modules import Parsed, ParsedOp, Symbol, Text
 from imlir.shared.syntax import effects, names
 from imlir.shared.syntax.generic import LARGEST_CONSTANT
@@ -31,6 +32,10 @@ class Committer:
         self._settings = settings
         self._resources: Sequence[Token] = ()
         self._is_alone = True
+
+    @property
+    def tool(self) -> Tool | None:
+        return self._settings.tool(self._worker.progress, bool(self._store.dialects))
 
     @contextmanager
     def given(self, resources: Sequence[Token], is_alone: bool) -> Iterator[None]:
@@ -60,7 +65,7 @@ class Committer:
             *assigned(named, tokens),
             verbatim('"func.return"() : () -> () }', end._replace(column=end.column + end.width, width=1)),
         ]
-        parsed = self._parse(function, tokens, [None])
+        parsed = self._parse(function, tokens, [None], is_op=True)
         slots = list(used)
         for op in parsed.ops:
             slots += self.add_op(op, slots)
@@ -135,7 +140,9 @@ class Committer:
             raise Error(f"`{reference}` is not the name of a symbol")
         return path
 
-    def _parse(self, text: Sequence[Token], typed: Sequence[Token], replaced: Sequence[str | None] | None) -> Parsed:
+    def _parse(
+        self, text: Sequence[Token], typed: Sequence[Token], replaced: Sequence[str | None] | None, is_op: bool = False
+    ) -> Parsed:
         """`replaced` has the name of each op after `_MODULE`. It is `None` for a text that stands by itself."""
         first, closing = (None, "") if replaced is None else (len(replaced), "}")
         named = {unquoted(token.text[1:]) for token in typed if token.kind == "symbol" and replaced is not None}
@@ -143,10 +150,18 @@ class Committer:
         source = Text.of(text, "\n".join([prelude, closing, *(token.text for token in self._resources)]))
         doing = f"parsing `{typed[0].text.strip(chr(34))}`"
         with hints.explaining(typed, self._store), pointing_at(typed[0].span):
+            if is_op and self.tool:
+                # The bindings run top-level ops, so one that they know is not worth starting the tool for.
+                with suppress(Error):
+                    return self._worker.call(doing, requests.parse(source, False, first))
             return self._parsed(doing, source, first)
 
     def _parsed(self, doing: str, source: Text | bytes, first: int | None = None) -> Parsed:
-        if b"irdl" in source if isinstance(source, bytes) else modules.DIALECT in source.text:
+        has_dialect = b"irdl" in source if isinstance(source, bytes) else modules.DIALECT in source.text
+        if (tool := self.tool) and not has_dialect:
+            text = through_tool.generic_text(tool, self._worker, source, doing)
+            return self._worker.call(doing, requests_tool.definitions_in(text, source, first))
+        if has_dialect:
             for name, text in self._worker.call(doing, requests.dialects_in(source)).items():
                 self._store.set(self._store.dialects, name, text)
         return self._worker.call(doing, requests.parse(source, self._settings.unregistered, first))
@@ -180,8 +195,12 @@ class Committer:
         named = {name for caller in callers for name in caller.references} | linking.references_of(ops)
         parts = [caller.text for caller in callers] + [linking.function(SESSION_FUNCTION, inputs, ops, [])]
         parts.append(linking.declarations(symbols, named, {caller.name for caller in callers}))
+        text, doing = linking.module(parts, self._store.module), "verifying the callers"
         try:
-            self._worker.call("verifying the callers", requests.verify(linking.module(parts, self._store.module)))
+            if (tool := self.tool) and not is_dialect:
+                tool.generic(text.encode(), doing)
+            else:
+                self._worker.call(doing, requests.verify(text))
         except Crash:
             raise
         except Error as error:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from imlir.client.process import Services, Worker
+from imlir.client.tool import Tool
 from imlir.passes import python
 from imlir.passes.python import Pattern, Patterns, PythonPass
-from imlir.shared import backends, bindings
+from imlir.passes.tool import ToolRun
+from imlir.shared import backends, bindings, catalog
 from imlir.shared.catalog import Pass
-from imlir.shared.errors import Error
-from imlir.shared.protocol import requests
+from imlir.shared.errors import Error, did_you_mean
+from imlir.shared.protocol import requests, requests_tool
 from imlir.shared.protocol.channel import Message
-from imlir.shared.protocol.passes import Extensions, Rule, StageRecord, check_level
+from imlir.shared.protocol.passes import BYTECODE_MAGIC, Extensions, Rule, StageRecord, check_level
 from imlir.shared.protocol.programs import Program
 from imlir.shared.syntax import pipelines
 from imlir.shared.syntax.pipelines import Step
@@ -30,20 +33,28 @@ class Recording:
 
     @property
     def services(self) -> Services:
-        return {requests.starting: self._start, requests.stage: self._finish}
+        return {requests.starting: self.start, requests.stage: self.finish}
 
-    def _start(self, step: Step | None) -> None:
+    def start(self, step: Step | None) -> None:
         self.running = step
 
-    def _finish(self, record: StageRecord) -> None:
+    def finish(self, record: StageRecord) -> None:
         """A record without bytecode has that of the one before."""
         self.running = None
         self.records.append(record if record.bytecode else replace(record, bytecode=self.records[-1].bytecode))
 
 
+def as_text(worker: Worker, source: bytes) -> bytes:
+    """For a tool, whose MLIR may not read the bindings' bytecode."""
+    is_bytecode = source.startswith(BYTECODE_MAGIC)
+    return worker.call("printing", requests_tool.for_tool(source)).encode() if is_bytecode else source
+
+
 @dataclass
 class Passes:
     worker: Worker
+    tool: Callable[[], Tool | None] = lambda: None
+    """Gives the user's own `opt` tool, if one is set."""
     functions: dict[str, PythonPass] = field(default_factory=dict)
     rules: tuple[Rule, ...] = ()
     version: int = 0
@@ -52,15 +63,21 @@ class Passes:
     @property
     def extensions(self) -> Extensions:
         summaries = {name: (function.__doc__ or "").strip().split("\n")[0] for name, function in self.functions.items()}
-        return Extensions(
-            {n: Pass(text or "your own, in Python", "python") for n, text in summaries.items()}, self.rules
-        )
+        own = {name: Pass(text or "your own, in Python", "python") for name, text in summaries.items()}
+        # The planner has the session run a rule's pass that only the tool has, as it does one in Python.
+        ruled = {rule.name for rule in self.rules} - catalog.bundled().keys()
+        offered = tool.help.passes if ruled and (tool := self.tool()) else {}
+        return Extensions({n: Pass(offered[n].summary, "python") for n in ruled & offered.keys()} | own, self.rules)
 
     @property
     def services(self) -> Services:
         return {requests.python_pass: self.run_python_pass}
 
     def run_python_pass(self, step: Step, bytecode: bytes) -> bytes:
+        if step.name not in self.functions and (tool := self.tool()):
+            made: list[StageRecord] = []
+            ToolRun(tool, as_text(self.worker, bytecode), lambda step: None, made.append).apply([step])
+            return made[0].bytecode
         return python.run(step, self.functions[step.name], bytecode, self.worker.dialects.values())
 
     def define_pass(self, name: str, function: PythonPass) -> None:
@@ -87,8 +104,35 @@ class Passes:
         self.rules = (rule, *(other for other in self.rules if other.pipeline != rule.pipeline))
         self.version += 1
 
+    def read(self, pipeline: str) -> pipelines.Reading:
+        tool = self.tool()
+        return pipelines.read(pipeline, self.functions, tool and (tool.name, tool.help))
+
     def apply(self, recording: Recording, steps: Sequence[Step]) -> None:
-        self._record(recording, "running passes", requests.apply(recording.records[0], self.extensions, steps))
+        """The tool runs each pass that it has, unless that is one of the user's."""
+        self.apply_with(self.tool(), recording, steps)
+
+    def apply_with(self, tool: Tool | None, recording: Recording, steps: Sequence[Step]) -> None:
+        offered = self._passes_of(tool, steps) if tool else set()
+        for is_offered, group in itertools.groupby(steps, lambda step: step.name in offered and not step.definition):
+            start = recording.records[-1]
+            if tool and is_offered:
+                run = ToolRun(tool, as_text(self.worker, start.bytecode), recording.start, recording.finish)
+                run.apply(list(group))
+            else:
+                self._record(recording, "running passes", requests.apply(start, self.extensions, list(group)))
+
+    def _passes_of(self, tool: Tool, steps: Sequence[Step]) -> set[str]:
+        """A misspelt pass is refused before any has run, so that it costs no trace."""
+        others = {*self.functions, *catalog.names()}
+        unknown = [step.name for step in steps if step.name not in others and step.name not in tool.help.passes]
+        offered = (tool.reread() if unknown else tool.help).passes.keys()
+        if name := next((name for name in unknown if name not in offered), None):
+            raise Error(
+                f"unknown pass `{name}`",
+                help=did_you_mean(name, {*offered, *others}) or f"neither `{tool.name}` nor imlir has it",
+            )
+        return offered - self.functions.keys()
 
     def lower(self, recording: Recording, level: str, fast: bool) -> None:
         check_level(level)

@@ -2,26 +2,59 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from imlir.core import files
-from imlir.core.core import Core
+from imlir.client.deadline import Overdue
+from imlir.core import files, printing
+from imlir.core.core import Core, Selection
 from imlir.execution import timing
+from imlir.language import through_tool
+from imlir.passes import tool as tool_passes
 from imlir.passes import transform
 from imlir.passes.manager import Recording
-from imlir.shared.errors import Error
-from imlir.shared.protocol import requests
-from imlir.shared.protocol.modules import Node, Origin
+from imlir.shared.errors import Error, Interrupted
+from imlir.shared.protocol import requests, requests_tool
+from imlir.shared.protocol.modules import Node, Origin, Text
 from imlir.shared.protocol.passes import StageRecord
-from imlir.shared.syntax import pipelines
 from imlir.shared.syntax.generic import without_outer_module
+from imlir.shared.syntax.names import SESSION_FUNCTION, reworded
 from imlir.shared.syntax.pipelines import Step
+from imlir.trace.printer import Printer
 from imlir.trace.subject import Subject
 
 _edit_numbers = itertools.count(1)
+
+
+class _Loose(Subject):
+    """Text that the session does not define, so that no edit outdates it."""
+
+    @property
+    def is_current(self) -> bool:
+        return True
+
+
+def _record_of_text(core: Core, text: str, source: str, before: StageRecord | None = None) -> StageRecord:
+    """Its ops are located in `text`, under the name `source`. With `before`, it is an edit of that."""
+    doing = "parsing the edit" if before else f"parsing `{source}`"
+    if (tool := core.tool) is None:
+        start = before or core.worker.call(doing, requests.begin(""))
+        record = core.worker.call(doing, requests.edit(start, text, source, core.settings.unregistered))
+        return record if before else StageRecord("input", None, "", "", record.bytecode, record.ops)
+    try:
+        with core.quoting():
+            generic = through_tool.generic_text(tool, core.worker, Text(text, file=source), doing)
+    except Error as error:
+        error.diagnostic = replace(error.diagnostic, message=reworded(error.diagnostic.message))
+        raise
+    record = tool_passes.record_of(core.worker.call(doing, requests_tool.relocated(generic, Text(text, file=source))))
+    if before is None:
+        return record
+    old, new = printing.by_tool(core.worker, tool, [before.bytecode, record.bytecode], generic=True, elide=False)
+    return replace(record, name="edit", why="your own changes", changed=old != new)
 
 
 class Snapshot:
@@ -34,20 +67,48 @@ class Snapshot:
     def __init__(self, subject: Subject, record: StageRecord, parent: Snapshot | None = None) -> None:
         self.subject, self.core, self.parent = subject, subject.core, parent
         self.record, self.name = record, record.name
+        tool = self.core.tool
+        self._printer = tool and Printer(self.core, tool, [record.bytecode])
 
     @classmethod
     def of(cls, core: Core, target: object, with_scripts: bool = False) -> Snapshot:
         """A copy of the target, as the input of a trace."""
         subject = Subject.of(core, target, with_scripts)
-        return cls(subject, core.worker.call("reading the IR", requests.begin(subject.selection.text)))
+        text = subject.selection.text
+        if core.tool is None:
+            return cls(subject, core.worker.call("reading the IR", requests.begin(text)))
+        if f"func.func @{SESSION_FUNCTION}(" in text:
+            # Top-level ops are not all held in the generic form.
+            try:
+                text = core.worker.call("reading the IR", requests_tool.for_tool(text))
+            except Error:
+                text = core.tool.generic(text.encode(), "reading the IR")
+        return cls(subject, tool_passes.record_of(text))
+
+    @classmethod
+    def of_text(cls, core: Core, text: str, source_name: str) -> Snapshot:
+        """The input of a trace, as the tool in use reads `text`. The session defines none of it.
+
+        Locations and errors name the lines of `text`, in the file `source_name`.
+        """
+        text = files.with_plain_newlines(text)
+        core.sources.add(source_name, 1, text)
+        record, symbols = _record_of_text(core, text, source_name), []
+        # They are needed only to run it, and what cannot be defined, such as a broken `@__session__`, cannot be run.
+        with contextlib.suppress(Error):
+            symbols = core.worker.call("reading the IR", requests.parse_renamed(record.bytecode, {})).symbols
+        return cls(_Loose(core, None, True, Selection(text, symbols)), record)
 
     def printed(self, elide: bool) -> str:
-        return self.core.worker.call("printing", requests.print_module(self.record.bytecode, False, elide))
+        text = self._printer and self._printer.text(self.record.bytecode, elide)
+        return text or printing.by_bindings(self.core.worker, self.record.bytecode, False, elide)
 
     def is_same_as(self, other: Snapshot) -> bool:
         return self.record.bytecode == other.record.bytecode
 
     def origins(self) -> list[Origin]:
+        if self._printer and (origins := self._printer.origins(self.record.bytecode)):
+            return origins
         return self.core.worker.call("printing", requests.trace_lines(self.record.bytecode))
 
     def nodes(self) -> list[Node]:
@@ -77,7 +138,7 @@ class Snapshot:
 
     def apply(self, pipeline: str, say: Callable[[str], None]) -> Branch:
         """`say` is told what is not acted on."""
-        reading = pipelines.read(pipeline, self.core.passes.functions)
+        reading = self.core.passes.read(pipeline)
         for note in reading.notes:
             say(note)
         return self.run([transform.with_library(step, self.core.store.symbols) for step in reading.steps])
@@ -101,18 +162,26 @@ class Snapshot:
         if source is None:
             source, text = f"edit[{next(_edit_numbers)}]", files.with_plain_newlines(text)
             self.core.sources.add(source, 1, text)
-        request = requests.edit(self.record, text, source, self.core.settings.unregistered)
-        return self._followed_by([self.core.worker.call("parsing the edit", request)])
+        return self._followed_by([_record_of_text(self.core, text, source, self.record)])
 
     def grow(self, make: Callable[[Recording], None]) -> Branch:
         """If a pass fails, the error's `trace` is the `Branch` up to it. `stages.traced` makes a `Trace` of that."""
         recording = Recording([self.record])
         try:
             make(recording)
+        except Interrupted as interrupt:
+            if recording.running:
+                raise Stopped(
+                    interrupt, self._followed_by(recording.records[1:], Overdue(str(interrupt)), recording.running)
+                ) from None
+            raise
         except Error as error:
+            error.diagnostic = error.diagnostic.map_spans(self.core.sources.quoted)
             if recording.running or recording.records[1:]:
                 # A copy, so that the branch does not hold on to the frames of the traceback.
-                error.trace = self._followed_by(recording.records[1:], Error.of(error.diagnostic), recording.running)
+                error.trace = self._followed_by(
+                    recording.records[1:], type(error).of(error.diagnostic), recording.running
+                )
             raise
         return self._followed_by(recording.records[1:])
 
@@ -122,6 +191,12 @@ class Snapshot:
         stages = self.lineage
         for record in records:
             stages.append(Snapshot(self.subject, record, stages[-1]))
+        if records and (tool := self.core.tool):
+            # This stage too, unless an earlier run has its text.
+            together = stages[-len(records) - (self.parent is None) :]
+            printer = Printer(self.core, tool, [stage.record.bytecode for stage in together])
+            for stage in together:
+                stage._printer = printer
         return Branch(stages, error, failed)
 
 
@@ -138,6 +213,14 @@ class Branch:
     @property
     def pipeline(self) -> str:
         return f"builtin.module({','.join(filter(None, (stage.record.pipeline for stage in self.stages)))})"
+
+
+class Stopped(Interrupted):
+    """Ctrl-C has ended a pass. `branch` holds the stages before it."""
+
+    def __init__(self, interrupt: Interrupted, branch: Branch) -> None:
+        super().__init__(*interrupt.args)
+        self.branch = branch
 
 
 def time(core: Core, target: str | Snapshot, arguments: Sequence[object], backend: str | None) -> timing.Timing:

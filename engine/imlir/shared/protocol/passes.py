@@ -12,6 +12,8 @@ from imlir.shared.catalog import Pass
 from imlir.shared.errors import Error, did_you_mean
 from imlir.shared.syntax.pipelines import Step
 
+BYTECODE_MAGIC = b"ML\xefR"
+
 
 @dataclass(frozen=True)
 class StageRecord:
@@ -28,6 +30,13 @@ class StageRecord:
     remark: str = ""
     notes: tuple[str, ...] = ()
     """The pass's warnings and remarks, and what was asked of it but not done."""
+    is_of_tool: bool = False
+    """Whether the user's own tool ran the pass."""
+
+    @property
+    def is_text(self) -> bool:
+        """With a tool set, `bytecode` may hold the generic form, which one build of MLIR can read from another."""
+        return not self.bytecode.startswith(BYTECODE_MAGIC)
 
 
 INTERPRETER = "transform-interpreter"

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from imlir.shared import catalog
 from imlir.shared.errors import Error
+from imlir.shared.syntax.tool_output import Help
 
 _DEEPEST = 32
 _NAME = re.compile(r"[\s,]*([\w.-]+)\s*")
@@ -61,11 +62,15 @@ def parse(text: str) -> list[Step]:
     return read(text).steps
 
 
-def read(text: str, python_passes: Collection[str] = ()) -> Reading:
-    """A pass in `python_passes` is a pass even if its name is like that of a program, or of a flag of `mlir-opt`."""
+def read(text: str, python_passes: Collection[str] = (), tool: tuple[str, Help] | None = None) -> Reading:
+    """A pass in `python_passes` is a pass even if its name is like that of a program, or of a flag of `mlir-opt`.
+
+    `tool` is the name of the user's own, which then stands for `mlir-opt`, and what it has.
+    """
+    name, offered = tool or ("mlir-opt", Help(frozenset(), {}))
     text = re.sub(r"\\[ \t\r]*(\n|\Z)(\s*//\s*RUN:)?", " ", re.sub(r"(?<!\s)//(?=\s*RUN:)", " //", text))
     text = re.sub(r"(?=//\s*RUN:)", "\n", text).strip().removeprefix("$ ")
-    shell = _Shell({*python_passes, *catalog.names()})
+    shell = _Shell({*python_passes, *catalog.names(), *offered.passes}, name, offered.flags)
     if _RUN.search(text):
         lines = re.split(r"\n(?=[ \t]*//)", text)
         runs = [line.partition("RUN:")[2] if _RUN.match(line) else line for line in lines if not _is_comment(line)]
@@ -74,7 +79,7 @@ def read(text: str, python_passes: Collection[str] = ()) -> Reading:
         # A RUN line that starts with a flag or a pipe goes on from the one before.
         return shell.read("".join(f" {run}" if run.lstrip()[:1] in ("-", "|") else f" ; {run}" for run in runs))
     is_command = re.match(r"-|[^\s({,]*/|[\w.-]*-opt(-\d+)?(\s|$)|[\w.-]+\s+(%s|mlir-opt|\S+\.mlir\b)", text)
-    if is_command and text.split()[0] not in shell.passes:
+    if (is_command or text.split()[:1] == [name]) and text.split()[0] not in shell.passes:
         return shell.read(text)
     return Reading(_textual(text[1:-1] if text[:1] in ("'", '"') and text[-1] == text[0] else text))
 
@@ -86,8 +91,8 @@ def _is_comment(line: str) -> bool:
 class _Shell:
     """Reads a command line. It never runs a program."""
 
-    def __init__(self, passes: Collection[str]) -> None:
-        self.passes = passes
+    def __init__(self, passes: Collection[str], tool: str, flags: Collection[str]) -> None:
+        self.passes, self._tool, self._flags = passes, tool, flags
         self.reading = Reading()
         self._output: str | None = None
         """Where the passes so far have left the IR: `-` for a pipe, or a file. `None` before the first command."""
@@ -118,7 +123,7 @@ class _Shell:
             words = words[1:]
         program = words[0].rpartition("/")[2]
         is_bare = words[0].startswith("-") or words[0].partition("{")[0] in self.passes
-        is_ours = is_bare or _OURS.fullmatch(program)
+        is_ours = is_bare or program == self._tool or _OURS.fullmatch(program)
         if is_ours and has_the_ir:
             self._arguments(words if is_bare else words[1:])
             return True
@@ -128,8 +133,8 @@ class _Shell:
             self.reading.notes.append(f"`{shlex.join(words)}` is not run")
         elif not (_CHECKERS.fullmatch(program) and self._output):
             raise Error(
-                f"this command runs `{words[0]}`, and imlir has only the passes of `mlir-opt`",
-                help="to run imlir's passes of the same names, give only their flags",
+                f"this command runs `{words[0]}`, and imlir has only the passes of `{self._tool}`",
+                help=f"if it is an `opt` tool, write `:set opt {words[0]}` first; or give only the flags of the passes",
             )
         return False
 
@@ -148,6 +153,8 @@ class _Shell:
                     word = f"{word} {value}".strip()
                 self._output = value if name == "o" else self._output
                 notes.append(f"`{word}` is not acted on" + (f"; {_INSTEAD[name]}" if name in _INSTEAD else ""))
+            elif is_flag and name not in self.passes and name in self._flags:
+                notes.append(f"`{word}` is not acted on; to pass it on, `:set opt` to a script that adds it")
             elif is_flag:
                 steps += [Step(name, value)] if has_value and "{" not in name else _textual(word.lstrip("-"))
             elif redirection := re.fullmatch(r"(\d?)>>?(.*)", word):

@@ -10,6 +10,7 @@ from imlir.shared import bindings
 from imlir.shared.bindings import ir
 from imlir.shared.errors import Diagnostic, Error, Span
 from imlir.shared.ir_types import Module
+from imlir.shared.protocol.passes import BYTECODE_MAGIC
 from imlir.shared.queries import diagnostic_of
 
 # A context never frees a constant or a location, so it is replaced once it has read this much.
@@ -64,8 +65,23 @@ def parse(source: str | bytes, *, unregistered: bool = True) -> Module:
 
 def load(source: str | bytes) -> Module:
     """A module from IR that carries its own locations."""
-    with diagnosing(lambda span: span):
-        return parse(source)
+    try:
+        with diagnosing(lambda span: span):
+            return parse(source)
+    except Error as error:
+        if isinstance(source, str) or source.startswith(BYTECODE_MAGIC):
+            raise
+        fix = "it can still be shown, and go on through the passes of the tool that made it"
+        raise Error(f"the bundled MLIR cannot read this stage: {error.diagnostic.message}", help=fix) from None
+
+
+@contextmanager
+def without_dialects() -> Iterator[None]:
+    """A context that takes the generic form of any build of MLIR, and prints it back as it was."""
+    # The bindings' own class is the base of the one that registers the dialects.
+    with ir.Context.__base__() as bare, ir.Location.unknown():
+        bare.allow_unregistered_dialects = True
+        yield
 
 
 @contextmanager

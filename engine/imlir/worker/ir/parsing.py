@@ -9,12 +9,13 @@ from collections.abc import Iterable
 
 from imlir.shared import bindings, queries
 from imlir.shared.bindings import ir
-from imlir.shared.errors import Error, Span
+from imlir.shared.errors import Diagnostic, Error, Span
 from imlir.shared.ir_types import Module, Operation
 from imlir.shared.protocol.modules import DIALECT, Parsed, ParsedOp, Symbol, Text
 from imlir.shared.syntax import effects, generic, newer_stablehlo
 from imlir.shared.syntax.names import LABEL_JOINER, NAMES_ATTRIBUTE, SESSION_FUNCTION, UNIQUE_PREFIX, marked, unmarked
 from imlir.shared.syntax.tokens import STRING, quoted, unquoted
+from imlir.shared.syntax.tool_output import STDIN
 from imlir.shared.syntax.types import symbol_type
 from imlir.worker.ir import context
 
@@ -38,10 +39,24 @@ _NUMBERED = re.compile(r"\d|arg\d+$")
 
 def parse(source: Text | bytes, unregistered: bool, first: int | None = None) -> Parsed:
     """Parse and verify. Only the `first` ops are new; those after them are there to be referred to."""
-    module, places = _parsed(source, unregistered)
-    for op in [] if first is None else list(module.body.operations)[first:]:
-        op.operation.erase()
-    return _cut(module, places)
+    return _cut(*_parsed(source, unregistered), first)
+
+
+def definitions_in(generic_text: str, source: Text | bytes, first: int | None) -> Parsed:
+    """The same, for what a tool has made of `source`."""
+    with context.without_dialects():
+        return _cut(context.load(generic_text), _SourceMap.of(source), first)
+
+
+def relocated(generic_text: str, source: Text) -> str:
+    return _SourceMap(source).relocated(generic_text)
+
+
+def in_source(diagnostic: Diagnostic, source: Text | bytes) -> Diagnostic:
+    """What a tool has said of `source`, at the user's own lines."""
+    places = _SourceMap.of(source)
+    said = diagnostic.map_spans(lambda span: span._replace(source=_PARSED_TEXT) if span.source == STDIN else span)
+    return said.map_spans(places.find if isinstance(source, Text) else lambda span: None)
 
 
 def located(source: Text, unregistered: bool) -> Module:
@@ -57,7 +72,7 @@ def dialects_in(source: Text | bytes) -> dict[str, str]:
 
 
 def _parsed(source: Text | bytes, unregistered: bool) -> tuple[Module, _SourceMap]:
-    places = _SourceMap(source if isinstance(source, Text) else Text("", file="-"))
+    places = _SourceMap.of(source)
     text = newer_stablehlo.respelled(source.text) if isinstance(source, Text) else source
     with context.diagnosing(places.find if isinstance(source, Text) else lambda span: None):
         return context.parse(text, unregistered=unregistered), places
@@ -78,7 +93,9 @@ def canonical_attribute(text: str) -> str:
         return str(ir.Attribute.parse(f"{{a = {text}}}"))[len("{a = ") : -1] or "unit"
 
 
-def _cut(module: Module, places: _SourceMap) -> Parsed:
+def _cut(module: Module, places: _SourceMap, first: int | None) -> Parsed:
+    for op in [] if first is None else list(module.body.operations)[first:]:
+        op.operation.erase()
     parsed = Parsed(attributes={name: str(value) for name, value in module.operation.attributes.items()})
     body = _Body(parsed, places)
     for op, op_text in zip(module.body.operations, generic.children(_whole_text(module)), strict=True):
@@ -208,6 +225,10 @@ class _SourceMap:
         self._line_starts = [0, *itertools.accumulate(len(line) + 1 for line in data.split("\n"))]
         self._result_names = {match.end(): match[1] for match in _RESULT_NAMES.finditer(data) if match[2]}
         self._files = {name: quoted(name) for name in {source.file or "", *(span[0] for span in source.spans)}}
+
+    @classmethod
+    def of(cls, source: Text | bytes) -> _SourceMap:
+        return cls(source if isinstance(source, Text) else Text("", file=_PARSED_TEXT))
 
     def find(self, span: Span) -> Span | None:
         """The user's position for one in the parsed text."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 
 from imlir.shared.bindings import ir
+from imlir.shared.errors import Error
 from imlir.shared.protocol.modules import Header, Parsed
+from imlir.shared.protocol.passes import BYTECODE_MAGIC
 from imlir.worker.ir import context, editing, parsing, printing
 
 
@@ -20,6 +23,10 @@ def functions(bytecode: bytes) -> dict[str, Header]:
 
 
 def parse_renamed(bytecode: bytes, names: Mapping[str, str]) -> Parsed:
+    if not names and not bytecode.startswith(BYTECODE_MAGIC):
+        # What a tool has printed is kept as it spelled it. A log's text, in the custom form, needs the dialects.
+        with contextlib.suppress(Error), context.without_dialects():
+            return parsing.parse(bytecode, True)
     if names:
         module = context.load(bytecode)
         for old, new in names.items():

@@ -11,7 +11,7 @@ from imlir.shared.protocol.modules import Origin, Place
 from imlir.shared.syntax.constants import SHOWN_ELEMENTS
 from imlir.shared.syntax.generic import without_outer_module
 from imlir.shared.syntax.tokens import STRING, unquoted
-from imlir.worker.ir import context, printing
+from imlir.worker.ir import locations, naming, printing
 
 _ALIAS = re.compile(r"(#loc\d*) = (loc\(.*)")
 _MENTION = re.compile(rf"({STRING}):(\d+):\d+|{STRING}|(#loc\d*)")
@@ -19,12 +19,15 @@ _TRAILER = re.compile(r" loc\((#loc\d*)\)$")
 
 
 def trace_lines(bytecode: bytes) -> list[Origin]:
-    module = context.load(bytecode)
-    return _origins(module, printing.text_of(module, elide=True))
+    module = printing.load_stage(bytecode)
+    text = printing.text_of(module, elide=True)
+    locations.fill(module)
+    return _origins(module, text)
 
 
 def lines_of_ops(module: Module) -> list[str | None]:
     """For each op in order, the first line that it is printed on, if it is. This overwrites their locations."""
+    naming.settle(module)
     text, ops = printing.text_of(module, elide=True), queries.operations(module)
     for number, op in enumerate(ops, 1):
         op.location = ir.Location.file("op", number, 1)

@@ -10,13 +10,21 @@ from imlir.shared.ir_types import Module, Operation
 from imlir.shared.syntax.constants import SHOWN_ELEMENTS
 from imlir.shared.syntax.names import DOLLAR, NAME_JOINER, NUMBER_MARK
 from imlir.shared.syntax.tokens import STRING
-from imlir.worker.ir import context
+from imlir.worker.ir import context, naming
 
 _VALUE = re.compile(rf"{STRING}|%([\w.$-]+)(?:([:#])(\d+))?")
 
 
 def print_module(source: str | bytes, generic: bool = False, elide: bool = False) -> str:
-    return text_of(context.load(source), generic, elide)
+    """Text is the user's own IR, and bytecode is a stage."""
+    return text_of(context.load(source) if isinstance(source, str) else load_stage(source), generic, elide)
+
+
+def load_stage(bytecode: bytes) -> Module:
+    """With the names that it is shown with."""
+    module = context.load(bytecode)
+    naming.settle(module)
+    return module
 
 
 def text_of(module: Module, generic: bool = False, elide: bool = False) -> str:

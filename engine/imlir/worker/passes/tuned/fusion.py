@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from imlir.shared import queries
 from imlir.shared.ir_types import Block, Module, Operation, Value
+from imlir.worker.ir import locations
 from imlir.worker.ir.builder import Builder
 from imlir.worker.ir.editing import replace
 from imlir.worker.passes.tuned import products, transforms
@@ -99,6 +100,8 @@ def _may_change_tensors(op: Operation) -> bool:
 
 def _fuse(stretch: Sequence[Operation]) -> None:
     for op in filter(None, map(structured, stretch)):
+        # The body of a named op has no location, and is all that will be left of the op.
+        locations.fill(op.op)
         # An `outs` that only gives the shape would count as a use.
         if len(op.outputs) == 1 and not op.reduced and not op.outputs[0].is_read:
             op.op.operands[len(op.op.operands) - 1] = _destination(op.outputs[0].value)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from imlir.shared.bindings import ir
 from imlir.shared.ir_types import Block, Module, Operation
-from imlir.shared.queries import generic_text, ops_of
+from imlir.shared.queries import generic_text, operations, ops_of
 from imlir.worker.ir import editing
 from imlir.worker.ir.builder import Builder
 from imlir.worker.passes.tuned import KERNEL, costs, overlap, products, tiling, transforms
@@ -82,6 +82,8 @@ def _outline(group: Sequence[Structured], known: dict[str, str]) -> None:
     name = known.setdefault(generic_text(function).replace(name_of(function), ""), name_of(function))
     if name != name_of(function):
         function.erase()
+    # The call stands for all the ops, and so comes from all their lines.
+    ops[-1].location = ir.Location.fused([inner.location for op in reversed(ops) for inner in operations(op)])
     at = Builder(ops[-1])
     if (is_safe := overlap.condition(at, group)) is None:
         at.call(name, arguments)

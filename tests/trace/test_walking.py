@@ -118,7 +118,7 @@ def test_an_edit_becomes_a_stage(gap, shown, tmp_path, monkeypatch):
     editor(tmp_path, monkeypatch, "nothing", "")
     assert shown(":edit") == "nothing was changed"
     editor(tmp_path, monkeypatch, "subf", "addf")
-    assert "+     %d_3 = arith.addf" in shown(":edit")
+    assert "+     %0 = arith.addf" in shown(":edit")
     assert "stage 2, `edit`, is the first that differs" in shown(":lower to memref\n:bisect")
 
 
@@ -143,7 +143,7 @@ def test_a_notebook_edits_in_a_new_cell(gap, shown, monkeypatch):
     gap.execute(":lower @gap to linalg\n:edit")
     assert "In[1]:9 | %r = linalg.generix" in shown(cells[0].replace("%r = linalg.generic", "%r = linalg.generix"))
     assert "2 edit" in shown(cells[0].replace("absf", "exp"))
-    assert "In[1]:11 |     %r_2 = math.exp" in shown(":origin")
+    assert "In[1]:11 |     %0 = math.exp" in shown(":origin")
 
 
 def test_origins_go_both_ways(gap, shown, tmp_path):

@@ -7,6 +7,7 @@ arguments that share a named location are a family, of which the heirs are those
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -22,7 +23,8 @@ Label = tuple[str, Span | None]
 _COUNTERS = ("i", "j", "k", "l", "p", "q", "u", "v", "w")
 _LOOPS = ("scf.for", "affine.for")
 _PARALLEL_LOOPS = ("scf.parallel", "scf.forall", "affine.parallel")
-_CASTS = ("builtin.unrealized_conversion_cast", "bufferization.to_", "llvm.insertvalue", "llvm.mlir.poison")
+_CASTS = ("builtin.unrealized_conversion_cast", "bufferization.to_tensor", "bufferization.to_buffer")
+_PACKING = ("llvm.insertvalue", "llvm.mlir.poison")
 _CONSTANTS = (".constant", ".poison", ".undef", ".zero")
 _READS = (".load", ".transfer_read", ".extract")
 _WRITES = (".store", ".transfer_write")
@@ -99,21 +101,15 @@ class _Naming:
 
     def apply(self) -> None:
         # Each question is asked before any location changes.
-        new_counters = [
-            (counter, sum(len(_counters(outer)) for outer in queries.ancestors(op)) + position)
-            for op in self._ops
-            for position, counter in enumerate(_counters(op))
-            if counter.location in (op.location, ir.Location.unknown())
-        ]
+        new_counters = list(self._new_counters())
         heirs = {label: set(self._heirs(label, family)) for label, family in self._families.items()}
         for label, family in self._families.items():
             for op in family.ops:
                 if op.results and heirs[label].isdisjoint(op.results):
                     op.location = locations.at(locations.read(op.location).spans)
-            others = [argument for argument in family.arguments if argument not in heirs[label]]
-            for argument in others:
-                _rename(argument, None)
-            new_counters += zip(filter(_counts_in_branches, others), itertools.count())
+            for argument in family.arguments:
+                if argument not in heirs[label]:
+                    _rename(argument, None)
             for _, group in itertools.groupby(filter(_is_parameter, family.arguments), _holder):
                 parameters = list(group)
                 for parameter, part in zip(parameters, _descriptor_fields(parameters), strict=False):
@@ -121,16 +117,30 @@ class _Naming:
         for counter, depth in new_counters:
             _rename(counter, self._free[depth] if depth < len(self._free) else None)
 
+    def _new_counters(self) -> Iterator[tuple[Value, int]]:
+        """Each with its depth. One that the user wrote has a location of its own."""
+        lowered: Counter[str] = Counter()
+        for op in self._ops:
+            for position, counter in enumerate(_counters(op)):
+                if counter.location in (op.location, ir.Location.unknown()):
+                    yield counter, sum(len(_counters(outer)) for outer in queries.ancestors(op)) + position
+            for argument in (argument for block in queries.blocks_of(op)[1:] for argument in block.arguments):
+                if _counts_in_branches(argument) and argument.location == argument.owner.operations[0].location:
+                    yield argument, lowered[str(argument.location)]
+                    lowered[str(argument.location)] += 1
+
     def _heirs(self, label: Label, family: _Family) -> Iterable[Value]:
-        ops, arguments = family.ops, family.arguments
+        # A cast between converted and unconverted ops has the location of the value that it casts.
+        ops = [op for op in family.ops if op.name not in _CASTS] or family.ops * (not family.arguments)
+        # The arguments of a new `linalg.generic` have the locations of its operands.
+        arguments = [argument for argument in family.arguments if not _holder(argument).name.startswith("linalg.")]
         results = [value for op in ops for value in op.results]
         if parameters := [argument for argument in arguments if _is_parameter(argument)]:
             # A memref that arrives in pieces is put together again.
             descriptors = [value for value in results if queries.producer(value, "llvm.insertvalue")]
             return [*parameters, *(value for value in descriptors if self._escapes(value, label))]
-        if arguments and all(op.name.startswith(_CASTS) for op in ops):
-            # The arguments of a new `linalg.generic` have the locations of its operands.
-            return [argument for argument in arguments if not _holder(argument).name.startswith("linalg.")] or arguments
+        if family.arguments and all(op.name in _PACKING for op in ops):
+            return arguments or family.arguments
         if not arguments and len({op.name for op in ops}) == 1:
             # The user's op, what it was converted to, or the copies that unrolling and inlining make.
             return results
@@ -153,7 +163,12 @@ class _Naming:
             yield from (v for v in op.results if number > last_step or (is_before_loops and _is_buffer(v.type)))
 
     def _escapes(self, value: Value, label: Label) -> bool:
-        return any(self._labels[user] != label for user in queries.users(value))
+        return any(
+            any(self._escapes(cast, label) for cast in user.results)
+            if user.name in _CASTS
+            else self._labels[user] != label
+            for user in queries.users(value)
+        )
 
 
 def _elements(results: list[Value]) -> list[Value]:

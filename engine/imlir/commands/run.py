@@ -15,6 +15,7 @@ from imlir.execution.timing import Timing
 from imlir.shared.errors import Error
 from imlir.shared.syntax.types import signature
 from imlir.store.settings import BACKENDS
+from imlir.trace import filecheck_test
 from imlir.trace.emit import FORMS, emit
 from imlir.trace.snapshots import Snapshot, time
 from imlir.trace.views import graphs, pages
@@ -68,7 +69,7 @@ def _graph(request: Request) -> View:
 @command(
     "Run",
     f":emit [TARGET] {'|'.join(FORMS)} [all]",
-    "print what would run, for TARGET or the current stage",
+    "print what would run, or C, for TARGET or the current stage",
     f"<target> {' '.join(FORMS)} all",
 )
 def _emit(request: Request) -> View:
@@ -80,15 +81,16 @@ def _emit(request: Request) -> View:
 
 @command(
     GROUP,
-    ":export [@f[(ARGS)]] FILE [on BACKEND]",
-    "write the trace as a page (.html) or a reproducer (.mlir), or a function as a bundle",
-    f"<target> <path> on {' '.join(bundles.BACKENDS)}",
+    ":export [@f[(ARGS)]] FILE [check|on BACKEND]",
+    "write the trace as a page (.html), a reproducer (.mlir) or a FileCheck test, or a function as a bundle",
+    f"<target> <path> check on {' '.join(bundles.BACKENDS)}",
 )
 def _export(request: Request) -> View:
     if request.text.startswith("@"):
         return _export_bundle(request)
-    path = request.path()
-    pages.export(request.walk().trace, path)
+    file, check = request.match(r"(.+?)(\s+check)?").groups()
+    path = request.path(file)
+    (filecheck_test if check else pages).export(request.walk().trace, path)
     return View.of((FAINT, f"wrote {path}"))
 
 

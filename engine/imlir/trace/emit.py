@@ -10,17 +10,21 @@ from pathlib import Path
 
 from imlir.shared import backends
 from imlir.shared.errors import Error
-from imlir.shared.protocol import requests
+from imlir.shared.protocol import requests, requests_lit
 from imlir.shared.protocol.passes import StageRecord
 from imlir.trace.subject import Subject
 
-FORMS = tuple(backends.FORMS)
+FORMS = (*backends.FORMS, "c")
+"""C belongs to no back end, as nothing here runs it."""
 
 
 def emit(subject: Subject, record: StageRecord, form: str) -> str:
     if form not in FORMS:
         raise Error(f"cannot emit `{form}`", help=backends.hint(form, FORMS))
     core = subject.core
+    if form == "c":
+        request = requests_lit.emit_c(record.bytecode, core.passes.extensions)
+        return core.worker.call("writing C", request, core.passes.services)
     functions = list(subject.functions(record))
     if not functions:
         raise Error("there is no function to emit")

@@ -1,18 +1,5 @@
-"""To be written."""
+"""lit tests: their verdict, and a case for each split under each RUN line."""
 
-from __future__ import annotations
+from imlir.trace.lit.results import LitCase, LitResult, opened, run, shown
 
-import os
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-
-from imlir.core.core import Core
-from imlir.trace.snapshots import Branch, Snapshot
-from imlir.views.view import View
-
-
-class LitResult: ...
-
-
-def run(core: Core, path: Path) -> LitResult:
-    raise NotImplementedError
+__all__ = ["LitCase", "LitResult", "opened", "run", "shown"]

@@ -10,9 +10,10 @@ from imlir.commands.step import GROUP, arrival
 from imlir.commands.table import Request, command
 from imlir.shared.errors import Error, counted
 from imlir.trace.bisect import bisect
+from imlir.trace.divergence import first_divergence
 from imlir.trace.outcomes import Tolerance
 from imlir.trace.reduce import Progress, reduce
-from imlir.trace.views import traces
+from imlir.trace.views import probes, traces
 from imlir.views import view
 from imlir.views.view import FAINT, View
 
@@ -23,10 +24,14 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 def _bisect(request: Request) -> View:
     walk = request.walk()
     arguments, limits = inputs = _inputs(request) or ((), {})
-    verdict = bisect(walk.trace, arguments, Tolerance(**limits))
+    verdict = bisect(walk.trace, arguments, tolerance := Tolerance(**limits))
     walk.inputs = inputs
     said = traces.bisected(verdict, walk.trace, is_made_up=not arguments)
-    return said if verdict.culprit is None else View.lines([said, arrival(walk, walk.trace.stages[verdict.culprit])])
+    if verdict.culprit is None:
+        return said
+    first = first_divergence(walk.trace, verdict, tolerance)
+    value = probes.diverged(first, verdict) if first else View()
+    return View.lines([said, value, arrival(walk, walk.trace.stages[verdict.culprit])])
 
 
 @command(GROUP, ":reduce [(ARGS)]", "shrink the input of the pass that fails or miscompiles")

@@ -1,1 +1,24 @@
-"""To be written."""
+"""The command that shows what each value held during a call."""
+
+from __future__ import annotations
+
+import re
+
+from imlir.commands.table import SYMBOL, VALUE, Request, command
+from imlir.trace import probe
+from imlir.trace.recordings import Call
+from imlir.trace.views import probes
+from imlir.views.view import View
+
+_NAME = rf"(?:{SYMBOL}:)?{VALUE}(?:/\d+)?"
+
+
+@command("Run", ":probe [@f](ARGS) [%x ...]", "show what each value held during a call", "<target>")
+def _probe(request: Request) -> View | None:
+    function, arguments, values = request.match(rf"({SYMBOL})?\s*(?:\((.*)\))?((?:[\s,]*{_NAME})*)").groups()
+    target, names = function or request.walk().stage, re.findall(_NAME, values)
+    recording = probe.record(Call.of(request.core, target, request.arguments(arguments)), names)
+    request.console.show(probes.shown(recording, bool(names)))
+    if recording.failure:
+        raise recording.failure
+    return None

@@ -3,6 +3,7 @@
 __all__ = [
     "bisect",
     "diff",
+    "divergence",
     "emit",
     "filecheck_test",
     "find",
@@ -12,6 +13,7 @@ __all__ = [
     "outcomes",
     "probe",
     "profile",
+    "recordings",
     "reduce",
     "rerun",
     "rewrites",

@@ -98,6 +98,12 @@ def difference(expected: Outcome, got: Outcome, tolerance: Tolerance, also_right
     return None
 
 
+def differing(expected: Array, got: Array, tolerance: Tolerance) -> Array:
+    """Whether each element is out of tolerance. The shapes are the same."""
+    with np.errstate(all="ignore"):
+        return _excess(expected, got, tolerance, ()) > 0
+
+
 def _array_difference(
     name: str, expected: Array, got: Array, tolerance: Tolerance, others: Sequence[Array]
 ) -> str | None:

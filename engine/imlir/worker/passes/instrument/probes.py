@@ -21,9 +21,9 @@ from imlir.shared.protocol.programs import Program
 from imlir.shared.syntax.pipelines import Step
 from imlir.shared.syntax.tokens import symbol_reference
 from imlir.shared.typespec import dtype_of
-from imlir.worker.ir import editing
+from imlir.worker.ir import context, editing
 from imlir.worker.ir.builder import Builder
-from imlir.worker.ir.printing import bytecode_of
+from imlir.worker.ir.printing import bytecode_of, load_stage
 from imlir.worker.ir.survey import name_test
 from imlir.worker.passes import planner
 from imlir.worker.passes.instrument import recorders, sites
@@ -49,7 +49,9 @@ _is_quick = name_test(
 
 def probed(program: Program, names: Sequence[str] | None, logs_all: bool) -> Probing:
     """Without `names`, every value is watched. Without `logs_all`, a long linalg op logs only its first iteration."""
-    run = PipelineRun.of(program)
+    # A stage, which comes as bytecode, has the names that it is shown with.
+    module = context.load(program.source) if isinstance(program.source, str) else load_stage(program.source)
+    run = PipelineRun(module, program.extensions)
     text, found = sites.sites_of(run.module, program.entry)
     blocks = [block for op in queries.operations(run.module) for block in queries.blocks_of(op)]
     following = dict(pair for block in blocks for pair in itertools.pairwise(queries.ops_of(block)))

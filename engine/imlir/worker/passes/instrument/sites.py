@@ -11,7 +11,7 @@ from imlir.shared.ir_types import Module, Operation, Value
 from imlir.shared.protocol.probes import Site
 from imlir.shared.syntax.generic import without_outer_module
 from imlir.shared.syntax.tokens import symbol_reference
-from imlir.worker.ir import printing
+from imlir.worker.ir import locations, printing
 from imlir.worker.ir.builder import Builder
 from imlir.worker.ir.survey import name_test
 
@@ -92,11 +92,11 @@ def _function_of(value: Value) -> str:
 def _marks(value: Value, name: str) -> Iterator[tuple[int, Hashable]]:
     """Its op and location, the name that the user gave it, which operand of which op it is, and its location."""
     op, owner = queries.producer(value), owner_of(value)
-    location = getattr(value, "location", owner.location)
-    place = str(location), value.result_number if op else -1 - value.arg_number
+    location = locations.read(op.location if op else getattr(value, "location", owner.location))
+    place = location.spans, value.result_number if op else -1 - value.arg_number
     yield 0, (*place, owner.name)
-    if getattr(location, "name_str", None):
+    if location.name:
         yield 1, name
     yield 3, place
     for use in value.uses:
-        yield 2, (str(use.owner.location), use.owner.operation.name, use.operand_number)
+        yield 2, (locations.read(use.owner.location).spans, use.owner.operation.name, use.operand_number)

@@ -21,6 +21,7 @@ from imlir.shared.errors import Crash, Error, Span, counted, pointing_at
 from imlir.shared.protocol import requests
 from imlir.shared.protocol.channel import Request
 from imlir.shared.protocol.modules import Symbol
+from imlir.shared.protocol.profiles import Timers
 from imlir.shared.protocol.programs import UNTUNED, Datum, Device, DeviceFault, ExternalOutcome, Program
 from imlir.shared.syntax.types import signature
 from imlir.store import linking
@@ -48,6 +49,8 @@ class Callee:
     description: str
     is_plain: bool = False
     """It is compiled without tuning, whatever the setting `fast` says."""
+    timers: Timers | None = None
+    """With them, it is compiled again in the way that a call without them has settled on."""
 
     @classmethod
     def of(
@@ -126,9 +129,12 @@ class Runner:
             route = self._route(callee, key, backend or self.settings.backend, arguments)
             shared = [keep_buffers and type_.is_memref for type_ in callee.results]
             sent = [transfer.outgoing(value) for value in arguments]
-            request = requests.call(key, route.backend, callee.description, sent, shared)
+            compiled = callee.timers.token if callee.timers else key
+            request = requests.call(compiled, route.backend, callee.description, sent, shared)
             services = transfer.services()
-            services[requests.program] = lambda: replace(self.program(callee), fast=route.fast, dynamic_size=route.size)
+            services[requests.program] = lambda: replace(
+                self.program(callee), fast=route.fast, dynamic_size=route.size, timers=callee.timers
+            )
             try:
                 received, server, *seconds = self.worker.call("running", request, services)
             except DeviceFault:

@@ -6,7 +6,7 @@ import contextlib
 import io
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,26 +46,42 @@ class Timing:
         return self.flops and self.flops / self.kernel / 1e9
 
 
-def measure(
-    runner: Runner, callee: Callee, arguments: Sequence[object], backend: str | None, counted: Callee
-) -> Timing:
-    """On copies of the arguments and globals, with nothing printed. The operations are counted in `counted`."""
+def rehearsal(
+    runner: Runner, callee: Callee, arguments: Sequence[object], backend: str | None
+) -> Callable[[], CallRecord]:
+    """Each use makes the call, on copies of the arguments and globals, with nothing printed."""
     copies: list[Any] = [np.array(given) if isinstance(given, Handle | np.ndarray) else given for given in arguments]
     callee = callee.with_own_globals()
 
-    def run() -> tuple[CallRecord, float]:
-        start = time.perf_counter()
+    def call() -> CallRecord:
         with contextlib.redirect_stdout(io.StringIO()):
             calls.call(runner, callee, copies, backend, lambda slot: None)
         assert runner.last_call
-        return runner.last_call, time.perf_counter() - start
+        return runner.last_call
+
+    return call
+
+
+def shapes_of(arguments: Sequence[Any]) -> list[tuple[int, ...]]:
+    return [np.shape(np.asarray(given) if isinstance(given, Handle) else given) for given in arguments]
+
+
+def measure(
+    runner: Runner, callee: Callee, arguments: Sequence[object], backend: str | None, counted: Callee
+) -> Timing:
+    """The operations are counted in `counted`."""
+    call = rehearsal(runner, callee, arguments, backend)
+
+    def run() -> tuple[CallRecord, float]:
+        start = time.perf_counter()
+        return call(), time.perf_counter() - start
 
     first, _ = run()
     runs = [run() for _ in range(_LEAST_RUNS if first.kernel_seconds < 1 else 1)]
     while len(runs) < _MOST_RUNS and sum(seconds for _, seconds in runs) < _SECONDS:
         runs.append(run())
     samples = tuple(record.kernel_seconds for record, _ in runs)
-    question = (runner.program(counted), [np.shape(given) for given in copies])
+    question = (runner.program(counted), shapes_of(arguments))
     return Timing(
         first.served_by,
         first.compile_seconds,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from imlir.shared.arrays import Array, View
 from imlir.shared.errors import Error, Span
 from imlir.shared.protocol.passes import Extensions
+from imlir.shared.protocol.profiles import Timers
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Program:
     extensions: Extensions
     dynamic_size: int = 0
     """The largest size among a call's arguments, by which the work of dynamic shapes is judged."""
+    timers: Timers | None = None
 
 
 Datum = Array | View | int

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from imlir.shared.bindings import ir, linalg
 from imlir.shared.errors import Error
 from imlir.shared.ir_types import Native, Operation
 from imlir.shared.protocol.programs import Program
-from imlir.shared.queries import as_affine, dim_position, static, trip_count
+from imlir.shared.queries import as_affine, callee_of, dim_position, ops_of, static, trip_count
 from imlir.shared.syntax.pipelines import Step
 from imlir.shared.syntax.types import function_type, shaped
-from imlir.worker.ir import context, editing
+from imlir.worker.ir import editing
 from imlir.worker.passes import planner
+from imlir.worker.passes.instrument import source_ops
 from imlir.worker.passes.pipeline import PipelineRun
 
 _ARITHMETIC = re.compile(r"arith\.(add|sub|mul|div|rem|neg|max\w+|min\w+)f|math\.\w+")
 _UNKNOWN_WORK = re.compile(
     r"cf\.\w*br|.*\.call|llvm\..*|linalg\.(softmax|wino.*)|vector\.(contract|outerproduct|\w*reduction)"
 )
+_Count = tuple[Operation, int | None]
+"""An op, and its operations in one call."""
 
 
 class _Uncountable(Exception):
@@ -29,16 +33,54 @@ class _Uncountable(Exception):
 
 def count_flops(program: Program, shapes: Sequence[tuple[int, ...]]) -> int | None:
     """A fused multiply-add is two operations, and any other op on a float is one."""
-    run = PipelineRun(context.load(program.source), program.extensions)
+    run, total = PipelineRun.of(program), 0
     try:
-        planner.lower(run, "linalg")
-        name = editing.unused_name(run.module, "counted")
-        editing.append_text(run.module, _static_caller(name, program, shapes))
-        for step in ("inline", "linalg-generalize-named-ops", "canonicalize"):
-            run.apply(Step(step))
-        return _inside(editing.top_level(run.module, "func.func")[name]) or None
+        for _, count in _counts(run, program, shapes):
+            total += _static(count)
     except (Error, _Uncountable):
         return None
+    return total or None
+
+
+def count_by_source_op(program: Program, shapes: Sequence[tuple[int, ...]]) -> dict[int, int | None]:
+    """By the numbers that `source_ops.tag` gives. An op with no arithmetic is left out."""
+    run = PipelineRun.of(program)
+    source_ops.tag(run.module)
+    totals: dict[int, int | None] = {}
+    with contextlib.suppress(Error):
+        for op, count in _counts(run, program, shapes):
+            # What a pass has put in the body of a linalg op may have no location.
+            for number in (source_ops.numbers_of(op) or source_ops.numbers_of(op.parent))[:1]:
+                earlier = totals.get(number, 0)
+                totals[number] = None if count is None or earlier is None else earlier + count
+    return totals
+
+
+def _counts(run: PipelineRun, program: Program, shapes: Sequence[tuple[int, ...]]) -> Iterator[_Count]:
+    planner.lower(run, "linalg")
+    name = editing.unused_name(run.module, "counted")
+    editing.append_text(run.module, _static_caller(name, program, shapes))
+    for step in ("inline", "linalg-generalize-named-ops", "canonicalize"):
+        run.apply(Step(step))
+    functions = editing.top_level(run.module, "func.func")
+    unknown: set[str] = set()
+
+    def called(callee: str, times: int | None, callers: tuple[str, ...]) -> Iterator[_Count]:
+        """The inliner leaves recursive functions, and some in affine loops."""
+        if times is None or callee in callers:
+            if callee in unknown:
+                return
+            times = None
+            unknown.add(callee)
+        for op, count in _inside(functions[callee], times):
+            if (inner := callee_of(op)) is None:
+                yield op, count
+            elif inner in functions and functions[inner].regions[0].blocks:
+                yield from called(inner, count, (*callers, callee))
+            else:
+                yield op, None
+
+    return called(name, 1, ())
 
 
 def _static_caller(name: str, program: Program, shapes: Sequence[tuple[int, ...]]) -> str:
@@ -62,17 +104,30 @@ def _static_caller(name: str, program: Program, shapes: Sequence[tuple[int, ...]
     }}"""
 
 
-def _inside(op: Operation) -> int:
-    return sum(_of(member.operation) for region in op.regions for block in region for member in block)
+def _inside(holder: Operation, times: int | None) -> Iterator[_Count]:
+    """A call comes with the number of times that it is made."""
+    for region in holder.regions:
+        times = times if len(region.blocks) < 2 else None
+        for op in (op for block in region for op in ops_of(block)):
+            if op.name == "func.call":
+                yield op, times
+            elif _UNKNOWN_WORK.fullmatch(op.name):
+                yield op, None
+            elif op.name == "vector.fma" or _ARITHMETIC.fullmatch(op.name):
+                yield op, _times(times, _lanes, op)
+            elif op.regions:
+                yield from _inside(op, _times(times, _repeats, op))
 
 
-def _of(op: Operation) -> int:
-    if _UNKNOWN_WORK.fullmatch(op.name):
-        raise _Uncountable
-    if op.name in ("math.fma", "vector.fma") or _ARITHMETIC.fullmatch(op.name):
-        return (1 + op.name.endswith("fma")) * math.prod(map(_static, static(getattr(op.result.type, "shape", ()))))
-    each = _inside(op)
-    return each and each * _repeats(op)
+def _times(times: int | None, factor: Callable[[Operation], int], op: Operation) -> int | None:
+    try:
+        return _static(times) * factor(op)
+    except _Uncountable:
+        return None
+
+
+def _lanes(op: Operation) -> int:
+    return (1 + op.name.endswith("fma")) * math.prod(map(_static, static(getattr(op.results[0].type, "shape", ()))))
 
 
 def _repeats(op: Operation) -> int:
@@ -83,7 +138,8 @@ def _repeats(op: Operation) -> int:
         return len(range(start, stop, op.attributes["step"].value))
     if not op.name.startswith("linalg."):
         raise _Uncountable
-    maps = linalg.get_indexing_maps(op)
+    if not (maps := linalg.get_indexing_maps(op)):
+        raise _Uncountable
     extents = {
         dim_position(subscript): size
         for value, indexing in zip(op.operands, maps, strict=True)

@@ -25,6 +25,7 @@ from imlir.worker.backends.llvm.runtime import callbacks, pool
 from imlir.worker.ir import context, editing
 from imlir.worker.passes import cpu_pipeline, planner
 from imlir.worker.passes.checks import Check, Instrumenter
+from imlir.worker.passes.instrument import source_ops, timers
 from imlir.worker.passes.pipeline import PipelineRun
 from imlir.worker.passes.tuned import costs
 
@@ -52,6 +53,7 @@ class Executable:
     after: list[int] = field(default_factory=list)
     globals: dict[str, llvm_edits.GlobalCells] = field(default_factory=dict)
     engine: object = None
+    clocks: timers.Clocks | None = None
 
 
 class Exports(NamedTuple):
@@ -71,6 +73,7 @@ def lowered(program: Program) -> tuple[Module, str, Executable]:
 def lower(run: PipelineRun, program: Program) -> Executable:
     manages_memory = program.libraries or any(name in ir.SymbolTable(run.module.operation) for name in _ALLOCATORS)
     checks = Instrumenter() if program.checks and not llvm_edits.is_instrumented(run.module) else None
+    ops = source_ops.tag(run.module, program.timers.input) if program.timers else []
     why = "renames the functions that would capture a call of the C library"
     symbol = run.edit("rename-clashes", why, lambda module: llvm_edits.rename_clashes(module, program.entry))
     keeps, emulates = _can_keep_addresses(run), bool(run.survey.matching(["gpu.launch*"]))
@@ -90,6 +93,10 @@ def lower(run: PipelineRun, program: Program) -> Executable:
         run.edit("start-again", f"takes the plain path, as tuning failed: {said}", lambda _: None)
         return replace(lower(run, replace(program, fast=False)), tuning_failure=said)
 
+    clocks = None
+    if program.timers:
+        clocks = timers.insert(run.module, symbol, ops, program.timers, {*offloads, *dict(program.externals)})
+
     def link(module: Module) -> list[callbacks.Callback]:
         externals = {name: (type_, functools.partial(callbacks.in_session, name)) for name, type_ in program.externals}
         called = llvm_edits.route_to_python(module, {**externals, **offloads})
@@ -106,7 +113,7 @@ def lower(run: PipelineRun, program: Program) -> Executable:
     called = run.edit("link-runtime", "hands allocations, tasks and calls of Python to imlir's runtime", link)
     offloaded = ", ".join(sorted({f"stablehlo.{name[4:].rpartition('_')[0]}" for name in offloads}))
     helpers = [f"with XLA for {offloaded}"] * bool(offloads) + ["emulating a GPU"] * emulates
-    return Executable(symbol, checks.checks if checks else [], called, keeps, tunes, tuned_from, helpers)
+    return Executable(symbol, checks.checks if checks else [], called, keeps, tunes, tuned_from, helpers, clocks=clocks)
 
 
 def export(run: PipelineRun, program: Program, entry: str) -> Exports:

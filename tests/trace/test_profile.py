@@ -95,8 +95,8 @@ def test_the_rows_and_their_views(session):
     assert "memref&lt;" in re.sub(r"</?span[^>]*>", "", found._repr_html_())
 
 
-def test_the_command_takes_a_function_or_a_stage(shown):
-    shown(LOOPS)
+def test_the_command_takes_a_function_or_a_stage(session, shown):
+    session.execute(LOOPS)
     assert "there is nothing to profile" in shown(":profile (2.0)")
     assert "func.func @square(%x: f32)" in shown(":profile @square(2.0)")
     assert "a function or a stage, not both" in shown(":profile @square(2.0) 1")
@@ -108,7 +108,7 @@ def test_the_command_takes_a_function_or_a_stage(shown):
 def test_another_back_end_is_refused(session):
     session.execute(LOOPS)
     session.set("backend", "xla")
-    with pytest.raises(imlir.Error, match="only calls on `cpu` can be profiled, and this one runs on `xla`"):
+    with pytest.raises(imlir.Error, match="calls on `xla` cannot be profiled"):
         session.profile("@square", 2.0)
 
 
@@ -124,7 +124,7 @@ def test_the_most_frequent_parts_lose_their_timers(monkeypatch):
 
 
 def nest(rng, lines, depth):
-    """Adds loops and branches that change `%cell`. Returns Python that does the same, and counts entries by line."""
+    """Adds loops and branches that change `%cell`. Returns them as steps for `interpret`."""
     steps = []
     for _ in range(rng.randint(1, 3)):
         kind, line, number = rng.choice(["for", "if", "add"] if depth else ["add"]), len(lines) + 1, rng.randint(0, 3)

@@ -36,12 +36,12 @@ class PartTimes:
 
 def measure(runner: Runner, callee: Callee, arguments: Sequence[object], start: Callee | None) -> PartTimes:
     """`start` is the input of the trace, if `callee` is one of its stages."""
+    if (backend := runner.settings.backend) != "cpu":
+        raise Error(f"calls on `{backend}` cannot be profiled", help="write `:set backend cpu` first")
     plain = timing.rehearsal(runner, callee, arguments, None)
-    first = plain()
-    if not first.served_by.startswith("cpu"):
-        message = f"only calls on `cpu` can be profiled, and this one runs on `{first.served_by.partition(',')[0]}`"
-        fix = "`:time` times the whole call" if runner.settings.backend == "cpu" else "write `:set backend cpu` first"
-        raise Error(message, callee.span, help=fix)
+    if not (first := plain()).served_by.startswith("cpu"):
+        message = f"only calls on `cpu` can be profiled, and this one ran on {first.served_by}"
+        raise Error(message, callee.span, help="`:time` times the whole call")
     expected = first.kernel_seconds if first.kernel_seconds > 0.1 else min(plain().kernel_seconds for _ in range(3))
     timers = Timers(uuid.uuid4().hex, start.source if start and isinstance(start.source, bytes) else None)
     timed = timing.rehearsal(runner, replace(callee, timers=timers), arguments, None)

@@ -183,6 +183,12 @@ def test_a_failing_pass_ends_the_trace(lit):
     assert not case.passed and [stage.name for stage in case.trace.stages] == ["input", "cse"]
 
 
+def test_the_tool_gets_its_flags_as_written(lit, tool):
+    assert lit(
+        "my-opt %s --mlir-generate-reproducer %t -cse", "FileCheck %s < %t", text="// CHECK: pipeline: {{.*}}cse"
+    ).passed
+
+
 def test_conditions(lit):
     failing = "mlir-opt %s | FileCheck %s"
     assert lit("XFAIL: *", failing).passed and "XPASS" in repr(lit("XFAIL: *", "mlir-opt %s"))

@@ -23,7 +23,7 @@ def _lit(request: Request) -> View:
         return lit.shown(lit.run(request.core, path))
     show = request.console.show
     trace = lit.opened(
-        request.core, path, int(line), run_line and int(run_line), lambda note: show(View.of((FAINT, note)))
+        request.core, path, int(line), int(run_line) if run_line else None, lambda note: show(View.of((FAINT, note)))
     )
     walk = request.console.walk = Walk(trace, len(trace.stages) - 1, unseen=1 if trace.stages[1:] else None)
     failure = view.diagnostic(trace.error.diagnostic) if trace.error else View()

@@ -36,7 +36,7 @@ class LitCase:
     def trace(self) -> Trace | None:
         """The split through the passes of the RUN line, up to one that fails. `None` if it is meant not to parse."""
         branch = self._trace()
-        return branch and Trace(branch)
+        return Trace(branch) if branch else None
 
     def _view(self) -> View:
         verdict = (ADDED, "passed") if self.passed else (ERROR, "failed")
@@ -69,7 +69,7 @@ class LitResult:
 
 def shown(result: LitResult) -> View:
     script, failed = result._script, [case for case in result.cases if not case.passed]
-    lines = []
+    lines: list[list[View | str]] = []
     for run in script.runs if result.cases else ():
         own = [case.passed for case in result.cases if case._run is run]
         count = (ADDED if all(own) else ERROR, f"{sum(own)}/{len(own)}")
@@ -101,7 +101,7 @@ def run(core: Core, path: Path) -> LitResult:
     cases = []
     with shell.opened(core, script) as whole:
         for each, flow in zip(script.runs, flows.flows(core, script), strict=True):
-            splits = script.splits(flow and flow.marker)
+            splits = script.splits(flow.marker if flow else None)
             blamed = blame.blame(splits, whole.run(each), functools.partial(_attempt, core, script, each))
             for split in splits:
                 trace = functools.partial(_trace, core, script, flow, split, split not in blamed)

@@ -57,7 +57,7 @@ class Command:
         for word in words:
             if output := re.fullmatch(r"--?o(?:=(.*))?", word):
                 target = output[1] or next(words, None)
-            elif word == "-" or re.match(r"%[/{]?[sSptT]|[^-].*\.mlir(bc)?$", word):
+            elif word == "%s" or ("%s" not in self.words and re.match(r"-$|%/?[sSptT]|[^-].*\.mlir(bc)?$", word)):
                 source = word
             else:
                 rest.words.append(word)

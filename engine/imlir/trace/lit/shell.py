@@ -166,13 +166,13 @@ class Shell:
             words = [str(self._script.path) if word == "%s" else self._expanded(word) for word in command.words[1:]]
             return checks.run(words, piped, self._read, self._is_part)
         source, target, rest = command.apart()
-        source, rest = source and self._expanded(source), Command([*map(self._expanded, rest.words)])
+        source, target = source and self._expanded(source), target and self._created(target)
         if tool := self._core.tool:
-            ended = _run_tool(tool, [*rest.words[1:], source or "-"], piped)
-        else:
-            ended = bundled.run(self._core, rest, self._read(source) if source else piped, source or "<stdin>")
+            return _run_tool(tool, [*map(self._expanded, command.words[1:])], piped)
+        rest = Command([*map(self._expanded, rest.words)])
+        ended = bundled.run(self._core, rest, self._read(source) if source else piped, source or "<stdin>")
         if target:
-            self._append(self._created(target), ended.out)
+            self._append(target, ended.out)
         return replace(ended, out=b"") if target else ended
 
     def _judged(self, command: Command, ended: Exit) -> Failure | None:

@@ -41,6 +41,7 @@ _EXPRESSIONS = {
 }
 _EXPRESSIONS |= {f"{n}_assign": _EXPRESSIONS[n].replace(" {}", "= {}") for n in ("add", "sub", "mul", "div", "rem")}
 _PREDICATES = ("==", "!=", "<", "<=", ">", ">=")
+_WIDE = ("i64", "ui64", "index", "!emitc.size_t", "!emitc.ssize_t", "!emitc.ptrdiff_t")
 _IN_PLACE = ("literal", "get_global", "subscript", "member", "member_of_ptr", "dereference")
 """These name a place or spell a value, so they are written where they are used."""
 _HEADERS = {
@@ -181,12 +182,15 @@ class _Printer:
             value = self._expression(op)
             # Inside an expression, no variable rounds or wraps what C has computed in a wider type.
             is_narrow = str(op.result.type) in ("i8", "ui8", "i16", "ui16") and op.name != "emitc.cast"
-            is_cast = is_narrow or (op.name == "emitc.constant" and str(op.result.type) in ("i64", "ui64"))
+            is_cast = is_narrow or (op.name == "emitc.constant" and str(op.result.type) in _WIDE)
             self._spelled[op.result] = f"({declaration(op.result.type)}) {_enclosed(value)}" if is_cast else value
         return self._spelled[last.operands[0]]
 
     def _expression(self, op: Operation) -> str:
         kind, attributes, operands = op.name.removeprefix("emitc."), op.attributes, self._operands(op.operands)
+        # A literal may be a type, as in `sizeof(int*)`, so brackets are left out where none are needed.
+        if kind in ("call", "call_opaque", "load", "assign"):
+            operands = [self._spelled[value] for value in op.operands]
         if len(op.results) > 1:
             raise Error(f"this `{op.name}` has several results, which needs C++")
         match kind:

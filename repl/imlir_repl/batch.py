@@ -24,15 +24,17 @@ def run_program(session: Session, path: Path, entry: str) -> None:
         print(contents.one_line(np.asarray(result), limit=sys.maxsize))
 
 
-def run_script(session: Session, path: Path | None) -> int:
+def run_script(session: Session, path: Path | None, first_cell: str = "") -> int:
     """Without a path, the script is standard input."""
     source = str(path or "<stdin>")
+    interpreter = interpreter_of(session)
+    interpreter.display = lambda shown: shown.print(sys.stdout)
+    if first_cell:
+        interpreter.run(first_cell, "<command line>")
     script = files.read(path) if path else files.decoded(sys.stdin.buffer.read(), source)
     if isinstance(script, bytes):
         raise Error(f"`{path}` is bytecode, not a script", help=f"write `imlir run {path}`")
     sys.path.insert(0, str(path.resolve().parent) if path else "")
-    interpreter = interpreter_of(session)
-    interpreter.display = lambda shown: shown.print(sys.stdout)
     _offer_ipython(session)
     try:
         interpreter.run(script, source)

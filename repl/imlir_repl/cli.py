@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from imlir.store.settings import BACKENDS
 _USAGE = """imlir                  the REPL; with piped input, run that as a script
        imlir FILE.imlir       run a script of MLIR and Python
        imlir run FILE.mlir    lower and run a program (see `imlir run --help`)
+       imlir open FILE        the REPL, with a log of IR dumps or a crash reproducer as its trace
        imlir lab              open the course in JupyterLab
        imlir bundles FOLDER   write sample bundles for a GPU host"""
 
@@ -89,8 +91,24 @@ def _interact(words: Sequence[str]) -> int:
 
     if not bindings.are_default() and not bindings.prints_names():
         print(f"note: the MLIR bindings `{bindings.package()}` cannot print your names for values, and number them")
-    interact(lambda: _session(options), options.resume)
-    return 0
+    return interact(lambda: _session(options), options.resume)
+
+
+def _open(words: Sequence[str]) -> int:
+    description = "Open a log of IR dumps, a tree of them or a crash reproducer as a trace, in the REPL."
+    parser = argparse.ArgumentParser("imlir open", description=description, parents=[_session_options()])
+    parser.add_argument("file", metavar="FILE")
+    options = _parsed(parser, words)
+    is_plain = re.fullmatch(r"[\w./~+-]+", options.file)
+    command = f":open {options.file}" if is_plain else f":open ${{{options.file!a}}}"
+    if sys.stdin.isatty():
+        from imlir_repl.terminal import interact
+
+        return interact(lambda: _session(options), resume=False, first_cell=command)
+    from imlir_repl import batch
+
+    with _session(options) as session:
+        return batch.run_script(session, None, first_cell=command)
 
 
 def _run(words: Sequence[str]) -> int:
@@ -127,4 +145,4 @@ def _bundles(words: Sequence[str]) -> int:
     return 0
 
 
-_SUBCOMMANDS = {"run": _run, "lab": _lab, "bundles": _bundles}
+_SUBCOMMANDS = {"run": _run, "open": _open, "lab": _lab, "bundles": _bundles}

@@ -81,7 +81,8 @@ def _remove(folder: str, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def interact(new_session: Callable[[], imlir.Session], resume: bool) -> None:
+def interact(new_session: Callable[[], imlir.Session], resume: bool, first_cell: str = "") -> int:
+    """If `first_cell` fails, there is no prompt."""
     has_colour = not os.environ.get("NO_COLOR")
     folder = state_folder()
     profile = _profile(folder)
@@ -101,11 +102,14 @@ def interact(new_session: Callable[[], imlir.Session], resume: bool) -> None:
 
             ending.callback(attach(shell, ending.enter_context(new_session()), folder, resume).close)
 
-        if prompt and not resume:
+        if prompt and not (resume or first_cell):
             _once_drawn(prompt.app, load_engine)
         else:
             load_engine()
+        if first_cell and not shell.run_cell(first_cell, store_history=True).success:
+            return 1
         shell.mainloop()
+    return 0
 
 
 def _once_drawn(app: Application[str], action: Callable[[], None]) -> None:

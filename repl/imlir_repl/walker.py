@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 
 from prompt_toolkit import Application
-from prompt_toolkit.data_structures import Point, Size
+from prompt_toolkit.data_structures import Size
 from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.layout import FormattedTextControl, HSplit, Layout, VSplit, Window
 
 from imlir.commands.walk import Walk
+from imlir.trace import outline
 from imlir.trace.views import diffs, sources, traces
 from imlir.views import view
 from imlir.views.view import ACCENT, FAINT, STRONG, View
@@ -28,8 +30,9 @@ class _Walker:
     def __init__(self, walk: Walk) -> None:
         self._walk = walk
         self._form = self._top = 0
+        self._longest_name = max(len(stage.name) for stage in walk.trace.stages)
         self._lines: dict[tuple[int, int, int], list[View]] = {}
-        stages = FormattedTextControl(self._stages, show_cursor=False, get_cursor_position=self._chosen_row)
+        stages = FormattedTextControl(self._stages, show_cursor=False)
         title = Window(FormattedTextControl(self._title), dont_extend_height=True)
         body = Window(FormattedTextControl(self._visible))
         panes = VSplit(
@@ -65,8 +68,12 @@ class _Walker:
         return bindings
 
     def _move(self, steps: int) -> None:
-        stages = self._walk.trace.stages
-        self._walk.go_to(stages[max(0, min(self._walk.position + steps, len(stages) - 1))])
+        stages, position = self._walk.trace.stages, self._walk.position
+        if abs(steps) == 1:
+            onward = stages[position + 1 :] if steps > 0 else stages[:position][::-1]
+            self._walk.go_to(next(itertools.filterfalse(outline.is_folded, onward), self._walk.stage))
+        else:
+            self._walk.go_to(stages[0 if steps < 0 else -1])
         self._top = 0
 
     def _turn(self, steps: int) -> None:
@@ -76,8 +83,16 @@ class _Walker:
         page = max(1, self._size.rows - len(self._heading()) - 2)
         self._top = max(0, min(self._top + pages * page, len(self._content()) - 1))
 
-    def _chosen_row(self) -> Point:
-        return Point(0, self._walk.position)
+    def _listed(self) -> list[int]:
+        """The numbers of the stages around the chosen one, so that a long log is read only as far as it is shown."""
+        stages, position = self._walk.trace.stages, self._walk.position
+
+        def unfolded(numbers: range) -> list[int]:
+            return list(itertools.islice((at for at in numbers if not outline.is_folded(stages[at])), rows - 1))
+
+        rows = self._size.rows - 1
+        above, below = unfolded(range(position - 1, -1, -1)), unfolded(range(position + 1, len(stages)))
+        return [*above[: max(rows // 2, rows - 1 - len(below))][::-1], position, *below]
 
     @property
     def _size(self) -> Size:
@@ -85,7 +100,7 @@ class _Walker:
 
     @property
     def _list_width(self) -> int:
-        return min(max(len(stage.name) for stage in self._walk.trace.stages) + 6, self._size.columns // 3)
+        return min(self._longest_name + 6, self._size.columns // 3)
 
     def _in_pane(self, shown: View) -> list[View]:
         width = self._size.columns - self._list_width - 2
@@ -93,9 +108,10 @@ class _Walker:
 
     def _stages(self) -> ANSI:
         lines = []
-        for number, stage in enumerate(self._walk.trace.stages):
+        for number in self._listed():
+            stage = self._walk.trace.stages[number]
             label = f"{number:2} {stage.name}"
-            is_idle = number and not stage.record.changed
+            is_idle = number and not outline.has_changed(stage)
             other = View.of("  ", (FAINT, label) if is_idle else label)
             lines.append(View.of((ACCENT, f"> {label}")) if stage is self._walk.stage else other)
         return ANSI(View.lines(lines).ansi)

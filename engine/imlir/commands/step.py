@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from pathlib import PurePath
 
@@ -11,7 +12,7 @@ from imlir.commands.walk import Walk
 from imlir.shared.errors import Error
 from imlir.shared.protocol.modules import Origin, Place
 from imlir.shared.syntax import generic
-from imlir.trace import diff
+from imlir.trace import diff, outline
 from imlir.trace.snapshots import Snapshot
 from imlir.trace.views import diffs, sources, traces
 from imlir.views import view
@@ -22,9 +23,9 @@ _STAGE = r"(?!(?:all|side)(?![\w.-]))[\w.-]+"
 _ALL = r"(?:\s*(?<!\S)(all))?"
 
 
-@command(GROUP, ":trace", "list the stages and the branches")
+@command(GROUP, ":trace [all]", "list the stages and the branches; `all` unfolds those of a log", "all")
 def _trace(request: Request) -> View:
-    request.match("")
+    is_whole = bool(request.match("(all)?")[1])
     walk = request.walk()
     others = [
         traces.branch(walk.label(other), other, walk.trace, walk.names)
@@ -32,7 +33,7 @@ def _trace(request: Request) -> View:
         if other is not walk.trace
     ]
     title = View.of((FAINT, f"branch {walk.label(walk.trace)}")) if others else View()
-    return View.lines([title, traces.overview(walk.trace, 0, walk.stage, walk.names), *others])
+    return View.lines([title, traces.overview(walk.trace, 0, walk.stage, walk.names, is_whole=is_whole), *others])
 
 
 @command(GROUP, ":step [STAGE|into]", "go to the next stage or to STAGE, or into this stage's pass", "last into")
@@ -45,7 +46,7 @@ def _step(request: Request) -> View:
         return arrival(walk, walk.find(reference))
     following = walk.trace.stages[walk.unseen or walk.position + 1 :]
     if following:
-        return arrival(walk, following[0])
+        return arrival(walk, next(itertools.filterfalse(outline.is_folded, following), following[-1]))
     failure = walk.trace.error
     said = View.of((FAINT, f"stage {walk.position} is the last" + ("; what came next failed" if failure else "")))
     return View.lines([said, view.diagnostic(failure.diagnostic) if failure else View()])
@@ -55,7 +56,10 @@ def _step(request: Request) -> View:
 def _back(request: Request) -> View:
     count = int(request.match(r"(\d{0,9})")[1] or 1)
     walk = request.walk()
-    return arrival(walk, walk.trace.stages[max(0, walk.position - count)])
+    earlier = itertools.filterfalse(outline.is_folded, reversed(walk.trace.stages[: walk.position]))
+    return arrival(
+        walk, next(itertools.islice(itertools.chain([walk.stage], earlier), count, None), walk.trace.stages[0])
+    )
 
 
 def arrival(walk: Walk, stage: Snapshot) -> View:

@@ -11,6 +11,7 @@ from typing import Any
 from imlir.commands.walk import Walk
 from imlir.core.core import Core
 from imlir.importers import Importer
+from imlir.importers.dumps.index import Log
 from imlir.language.scope import Scope
 from imlir.shared.errors import Error, Span, did_you_mean, pointing_at
 from imlir.shared.syntax.tokens import STRING
@@ -116,6 +117,8 @@ class Console:
     load: Callable[[Path], Importer]
     save: Callable[[Path], None]
     walk: Walk | None = None
+    log: Log | None = None
+    """The last that was pasted or loaded, for a bare `:open`."""
     new_cell: Callable[[str], None] | None = None
     """Set by a notebook: offers text as the next cell."""
     browse: Callable[[Walk], None] | None = None
@@ -125,7 +128,7 @@ class Console:
         first = line.partition("\n")[0].rstrip()
         span = Span(*place, len(first) - len(first.lstrip()) + 1, len(first.lstrip()), first)
         line = line.strip()
-        if line.endswith("?"):
+        if line.endswith("?") and not re.match(r":find\s+[^\s?]", line):
             line = f":{'help' if line.startswith(':') else 'doc'} {line.rstrip('?')}"
         name, text = re.split(r"(?![\w-])", line[1:], maxsplit=1)
         with pointing_at(span), self.core.worker.progress.during(f"running `:{name}`"):

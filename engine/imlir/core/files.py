@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from imlir.language import limits
@@ -16,15 +17,22 @@ _BYTECODE_MAGIC = b"ML\xefR"
 
 def read(path: Path) -> str | bytes:
     """Bytecode, or text."""
-    try:
+    with reading(path):
         limits.check_size(path.stat().st_size, str(path))
         data = path.read_bytes()
+    return data if data.startswith(_BYTECODE_MAGIC) else decoded(data, str(path))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn the system's errors into ours."""
+    try:
+        yield
     except FileNotFoundError:
         near = did_you_mean(path.name, os.listdir(path.parent)) if path.parent.is_dir() else None
         raise Error(f"there is no file `{path}`", help=near) from None
     except OSError as error:
         raise Error(f"cannot read `{path}`: {str(error.strerror).lower()}") from None
-    return data if data.startswith(_BYTECODE_MAGIC) else decoded(data, str(path))
 
 
 def decoded(data: bytes, source: str) -> str:

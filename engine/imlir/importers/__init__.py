@@ -4,10 +4,11 @@ import importlib
 from collections.abc import Callable
 from typing import NamedTuple
 
+from imlir.importers.dumps.index import is_log
 from imlir.importers.source import Source
 from imlir.shared.errors import Error
 
-__all__ = ["Importer", "Source", "find"]
+__all__ = ["Importer", "Source", "dumps", "find", "log"]
 
 
 class Importer(NamedTuple):
@@ -25,6 +26,7 @@ class Importer(NamedTuple):
 
 # The first that accepts a source gets it. A row for another binary format goes above those that read `content`.
 IMPORTERS = [
+    Importer("log", lambda source: source.path is not None and is_log(source.path)),
     Importer("bytecode", lambda source: isinstance(source.content, bytes)),
     Importer("script", lambda source: source.has_suffix(".imlir"), shows_results=True),
     Importer("text", lambda source: source.path is not None),

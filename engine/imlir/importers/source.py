@@ -11,6 +11,7 @@ from typing import Any
 
 from imlir.core import files
 from imlir.core.core import Core
+from imlir.importers.dumps.index import Log
 
 
 @dataclass
@@ -20,6 +21,8 @@ class Source:
     given: Any
     core: Core
     run_script: Callable[[Path, str], None]
+    on_log: Callable[[Log, str], None]
+    """Told of a log whose last state has been defined, with a remark for the user."""
 
     @functools.cached_property
     def path(self) -> Path | None:

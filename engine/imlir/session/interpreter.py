@@ -21,6 +21,8 @@ from imlir import commands, importers
 from imlir.core import files
 from imlir.core.core import Core
 from imlir.core.values import one_or_tuple
+from imlir.importers import log as log_importer
+from imlir.importers.dumps.index import Log
 from imlir.language import call_sites, insertion, limits
 from imlir.language.cells import translate
 from imlir.language.cells.scan import Piece, scan
@@ -34,7 +36,7 @@ from imlir.shared.syntax.tokens import tokenize
 from imlir.store.definitions import Slot
 from imlir.store.store import Unit
 from imlir.views import contents
-from imlir.views.view import View
+from imlir.views.view import FAINT, View
 
 Place = tuple[str, int]
 LocalNames = Callable[[], Names]
@@ -100,11 +102,15 @@ class Interpreter:
         self.end(None)
 
     def load(self, given: object) -> importers.Importer:
-        source = importers.Source(given, self.core, self._run_script)
+        source = importers.Source(given, self.core, self._run_script, self.note_log)
         importer = importers.find(source)
         with self._entry(f":load {source.path}") if source.path else contextlib.nullcontext():
             importer.load(source)
         return importer
+
+    def note_log(self, log: Log, remark: str) -> None:
+        self.console.log = log
+        self.show(View.of((FAINT, remark)))
 
     def _run_script(self, path: Path, script: str) -> None:
         self.transcript.scripts.setdefault(path.resolve(), []).append(script)
@@ -245,6 +251,14 @@ class CellRuntime:
             raise
         self.interpreter.show(contents.defined(core, unit.symbols, slots) if is_shown else None)
         return scope.names if locals_ else None
+
+    def log(self, text: str, place: Place) -> None:
+        """A log of IR dumps that was pasted."""
+        log, symbols = Log.of_text(text, *place), self._core.store.symbols
+        known = set(symbols.values())
+        self.interpreter.note_log(log, log_importer.add(self._core, log))
+        new = [symbol for symbol in symbols.values() if symbol not in known]
+        self.interpreter.show(View.lines(map(contents.signature, new)))
 
     def command(self, text: str, place: Place, *locals_: LocalNames) -> None:
         frame = sys._getframe(1)

@@ -11,6 +11,7 @@ __all__ = [
     "lit",
     "logs",
     "outcomes",
+    "outline",
     "probe",
     "profile",
     "recordings",

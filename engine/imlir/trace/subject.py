@@ -21,6 +21,8 @@ class Subject:
     target: str | Slot | None
     with_scripts: bool
     selection: Selection
+    is_from_session: bool = True
+    """If not, it is a file's, and no edit of the session ends its trace."""
 
     @classmethod
     def of(cls, core: Core, target: object, with_scripts: bool) -> Subject:
@@ -32,6 +34,8 @@ class Subject:
     @property
     def is_current(self) -> bool:
         """Editing what a trace started from ends it."""
+        if not self.is_from_session:
+            return True
         try:
             return self.core.select(self.target, with_scripts=self.with_scripts).text == self.selection.text
         except Error:
@@ -43,8 +47,14 @@ class Subject:
         likely = ["main", SESSION_FUNCTION, *(functions if len(functions) == 1 else ())]
         for name in [self.selection.entry] if self.selection.entry else likely:
             if name in functions:
-                return name, functions[name].type or str(self.selection.type or self.core.store.symbols[name].type)
-        raise Error("cannot tell which function to run", help="start the trace from one, as in `:lower @f`")
+                return name, functions[name].type or self._written_type(name)
+        advice = "start the trace from one, as in `:lower @f`" if self.is_from_session else "name one of them `@main`"
+        raise Error("cannot tell which function to run", help=advice)
+
+    def _written_type(self, name: str) -> str:
+        if not self.is_from_session:
+            raise Error(f"cannot call `@{name}`, as no stage has its type from before the LLVM dialect")
+        return str(self.selection.type or self.core.store.symbols[name].type)
 
     def functions(self, record: StageRecord) -> dict[str, Header]:
         """Those with a body."""
@@ -54,6 +64,9 @@ class Subject:
         """With globals of its own, so that it starts from their first contents and leaves the session's alone."""
         if passes.has_scripts(record.ops):
             record = self.core.worker.call("reading the stage", requests.without_scripts(record.bytecode))
-        symbols = {symbol.name: replace(symbol) for symbol in self.selection.symbols}
+        known = self.selection.symbols
+        if not (known or self.is_from_session):
+            known = self.core.worker.call("reading the stage", requests.parse_renamed(record.bytecode, {})).symbols
+        symbols = {symbol.name: replace(symbol) for symbol in known}
         span = symbols[entry].span if entry in symbols else None
         return Callee(record.bytecode, entry, type_, span, symbols, f"`@{entry}`")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from imlir.shared.syntax import python_text
+from imlir.shared.syntax import dumps, python_text
 from imlir.shared.syntax.tokens import Brackets, lex
 
 Kind = Literal["python", "escape", "comment", "mlir", "separator", "command", "value"]
@@ -57,6 +57,9 @@ _COMMAND_TOKEN = re.compile(
       | \\\n | \#(?!\d)[^\n]* | (?P<open>[(\[{]) | (?P<close>[)\]}]) | (?P<end>\n|(?<=\s)//(?!\s*RUN:))""",
     re.VERBOSE | re.DOTALL,
 )
+_BUILD_OUTPUT = re.compile(
+    rf"(?:{dumps.COLOUR})*(?:\$ |\[ *\d+(?:/\d+|%)\] |\S+: (?:error|warning|remark|note): |(?:ninja|make\S*|FAILED): )"
+)
 _GAP = re.compile(r"(?:[ \t\f]*\n)*+([ \t\f]*+)")
 
 
@@ -75,6 +78,8 @@ class Piece:
     """Whether it is MLIR that needs more lines."""
     depth: int = 0
     """How many brackets such MLIR leaves open."""
+    is_log: bool = False
+    """Whether it is MLIR that is a log of IR dumps, with what the build printed around them."""
 
 
 def scan(cell: str, variables: Container[str] = (), is_op: Callable[[str], bool] = lambda name: False) -> list[Piece]:
@@ -94,6 +99,9 @@ class _Scanner:
         self.cell = cell
         self.variables = variables
         self.is_op = is_op
+        lines = re.finditer(rf"(?m)^.*{dumps.MARK}.*\n?", cell) if dumps.MARK in cell else ()
+        self.headers = {line.start(): (header, line.end()) for line in lines if (header := _header(line[0]))}
+        """By where their lines start, with where they end."""
 
     def pieces(self) -> list[Piece]:
         pieces: list[Piece] = []
@@ -108,6 +116,8 @@ class _Scanner:
     def _piece(self, start: int, indent: str) -> Piece:
         line_end = self._line_end(start)
         line = self.cell[start:line_end]
+        if self.headers and (end := self._log_end(start - len(indent), line)):
+            return Piece("mlir", start, end, indent, is_log=True)
         if SEPARATOR.match(line):
             return Piece("separator", start, line_end, indent)
         if line.startswith("//"):
@@ -130,6 +140,30 @@ class _Scanner:
             return Piece("command", start, line_end, indent) if asks_for_help else self._mlir(start, indent)
         kind: Kind = "escape" if python.has_escape else "python"
         return Piece(kind, start, python.end, indent, tuple(python.values), python.opens_block)
+
+    def _log_end(self, start: int, line: str) -> int | None:
+        """If a log starts at this line. One dump by itself is plain MLIR under a comment."""
+        starts = [at for at in self.headers if at >= start]
+        if not starts or not (starts[0] == start or _BUILD_OUTPUT.match(line)):
+            return None
+        is_log, end = starts[0] != start, start
+        for at, following in zip(starts, [*starts[1:], len(self.cell)], strict=True):
+            header, begin = self.headers[at]
+            text = re.sub(dumps.COLOUR, "", self.cell[begin:following])
+            rest = dumps.body(dumps.without_margin(text, header.margin)).rest
+            # What follows a dump is the user's own again if it reads as the start of a cell.
+            if rest.strip() and not _BUILD_OUTPUT.match(rest.lstrip()) and self._is_code(rest):
+                lines = self.cell[:following].rsplit("\n", rest.count("\n"))
+                return len(lines[0]) if is_log or at != start else None
+            is_log, end = is_log or at != start or bool(rest.strip()), following
+        return len(self.cell[:end].rstrip()) if is_log else None
+
+    def _is_code(self, text: str) -> bool:
+        pieces = (piece for piece in scan(text, self.variables, self.is_op) if piece.kind != "comment")
+        first = next(pieces, None)
+        if first is None or first.kind != "python":
+            return True
+        return first.opens_block or _is_python(text[first.start : first.end])
 
     def _is_mlir(self, name: re.Match[str], statement: str) -> bool:
         """For a statement that starts with a dotted name, as an op does."""
@@ -176,7 +210,7 @@ class _Scanner:
 
     def _command_end(self, start: int) -> int:
         """Brackets and quoted strings may span lines, as in Python and in a shell. A file name holds any character."""
-        if re.compile(r":(?:load|save|export|doc|help)\b").match(self.cell, start):
+        if re.compile(r":(?:load|save|export|doc|help|open|lit|find)\b").match(self.cell, start):
             return self._line_end(start)
         depth = 0
         for token in _COMMAND_TOKEN.finditer(self.cell, start):
@@ -188,6 +222,12 @@ class _Scanner:
     def _line_end(self, position: int) -> int:
         end = self.cell.find("\n", position)
         return len(self.cell) if end < 0 else end
+
+
+def _header(line: str) -> dumps.Header | None:
+    """After code, it is a comment or part of a string."""
+    header = dumps.header(re.sub(dumps.COLOUR, "", line))
+    return header if header and not re.search(r"[=\"'#(]", header.margin) else None
 
 
 def _is_python(statement: str) -> bool:

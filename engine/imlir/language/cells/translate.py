@@ -67,10 +67,10 @@ def _statements(cell: str, pieces: Sequence[Piece], margin: str) -> Iterator[tup
             while len(blocks) > 1 and indent_width(piece.indent) < indent_width(blocks[-1].indent):
                 blocks.pop()
             header = piece if piece.opens_block else None
-        if unit and (piece.kind != "mlir" or blocks[-1] is not enclosing):
+        if unit and (piece.kind != "mlir" or piece.is_log or blocks[-1] is not enclosing):
             yield unit, enclosing
             unit = []
-        if piece.kind == "mlir":
+        if piece.kind == "mlir" and not piece.is_log:
             unit.append(piece)
         elif piece.kind != "separator":
             yield [piece], blocks[-1]
@@ -83,6 +83,8 @@ def _python_for(cell: str, group: Sequence[Piece], block: _Block, source: str, l
     text = cell[piece.start : group[-1].end]
     padding = "\n" * text.count("\n")
     place = f"({source!r}, {line})"
+    if piece.is_log:
+        return f"{RUNTIME}.log({piece.indent + text!r}, {place}{padding})"
     if piece.kind == "mlir":
         text = _without_comments(cell, group)
         thunks = "".join(f"lambda: ({expression(code, block.scopes)}), " for code in _insertions(text))

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from imlir.shared.syntax.generic import without_outer_module
 from imlir.trace import diff
 from imlir.trace.diff import Row, Side
+from imlir.trace.logs.stages import LogStage, TextStage, shown
 from imlir.trace.snapshots import Snapshot
 from imlir.views import view
 from imlir.views.view import ADDED, FAINT, REMOVED, View
@@ -19,15 +20,26 @@ _RICHEST_TABLE = 2000
 
 def between(old: Snapshot | None, new: Snapshot, side_by_side: bool = False) -> View:
     """Empty if nothing has changed."""
-    if old is None or old.is_same_as(new):
-        return View()
-    rows = diff.compare(old.shown, new.shown)
-    if all(row.is_same for row in rows) and "__elided__" in new.shown:
-        # The change may be inside a large constant.
-        rows = diff.compare(without_outer_module(old.text), without_outer_module(new.text))
-    if all(row.is_same for row in rows):
-        return View()
-    return _in_columns(rows) if side_by_side else View.lines(_unified(rows))
+    for before, after in _texts(old, new) if old else ():
+        rows = diff.compare(before, after)
+        if not all(row.is_same for row in rows):
+            return _in_columns(rows) if side_by_side else View.lines(_unified(rows))
+        if "__elided__" not in after:
+            break
+    return View()
+
+
+def _texts(old: Snapshot, new: Snapshot) -> Iterator[tuple[str, str]]:
+    """As they are shown, and then in full, as the change may be inside a large constant."""
+    if isinstance(new, LogStage) and old is new.parent:
+        # The stage before may be the dump of another function.
+        change = new.change
+        if change.has_changed:
+            yield shown(change.old or ""), shown(change.new)
+            yield change.old or "", change.new
+    elif isinstance(new, TextStage) or not old.is_same_as(new):
+        yield old.shown, new.shown
+        yield without_outer_module(old.text), without_outer_module(new.text)
 
 
 def _stretches(rows: Sequence[Row]) -> Iterator[list[Row] | int]:

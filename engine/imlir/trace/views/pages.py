@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import html
+import itertools
 import os
 import shlex
+from collections.abc import Sequence
+from dataclasses import replace
 
 from imlir.core import files
-from imlir.shared.errors import printable
+from imlir.shared.errors import counted, printable
 from imlir.shared.protocol import requests
 from imlir.shared.syntax import pipelines
 from imlir.shared.syntax.pipelines import Step
+from imlir.trace import outline
+from imlir.trace.logs.stages import TextStage
 from imlir.trace.snapshots import Branch, Snapshot
 from imlir.trace.views import sources, traces
 from imlir.views import view
 from imlir.views.view import FAINT, View
 
 FORMAT = 1
+_ONLY_SHOWN = ["from a log: its first stage, and the passes that it shows"]
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -40,8 +46,16 @@ def _page(trace: Branch) -> str:
     """It needs no script and no other file."""
     entry = trace.stages[0].subject.selection.entry
     title = html.escape(printable(f"A trace of @{entry}" if entry else "A trace"))
-    width = max(len(stage.name) for stage in trace.stages)
-    parts = [_section(number, stage, width) for number, stage in enumerate(trace.stages)]
+    width = max(len(traces.title(stage)) for stage in trace.stages)
+    parts = []
+    for is_folded, run in itertools.groupby(enumerate(trace.stages), lambda pair: outline.is_folded(pair[1])):
+        if is_folded:
+            idle = [View.of(f"{number:2} {traces.title(stage)}") for number, stage in run]
+            parts.append(
+                view.details(View.of((FAINT, f"{counted(len(idle), 'stage')} changed nothing")), View.lines(idle).html)
+            )
+        else:
+            parts += [_section(number, stage, width) for number, stage in run]
     if trace.error:
         parts.append(f"<p>{view.diagnostic(trace.error.diagnostic).html}</p>")
     parts.append(view.details(View.of((FAINT, "the pipeline")), View.of(trace.pipeline).html))
@@ -51,16 +65,23 @@ def _page(trace: Branch) -> str:
 def _section(number: int, stage: Snapshot, width: int) -> str:
     """One stage, as a fold that holds its diff and its IR."""
     body = View.of((FAINT, stage.summary)).html + traces.contents(stage)
-    if (stage.parent is None or stage.record.changed) and stage.record.ops.total() <= traces.LARGEST_LISTING:
+    if traces.is_new(stage) and traces.has_origins(stage):
         whole = sources.annotated(stage.origins(), stage.core.sources).html
         body += view.details(View.of((FAINT, "all of the IR, with its origins")), whole)
+    elif isinstance(stage, TextStage) and stage.parent and stage.shown.count("\n") <= traces.LARGEST_LISTING:
+        body += view.details(View.of((FAINT, "all of the IR")), View.of(stage.shown).html)
     return view.details(traces.headline(number, stage, width), body, is_open=number < 2)
 
 
 def _reproducer(trace: Branch) -> str:
     """It starts at the last edit, which no pass could repeat, and ends with the pass that failed, if one did."""
     core = trace.stages[0].core
-    first = max(at for at, stage in enumerate(trace.stages) if stage.record.step is None)
+    if isinstance(trace.stages[-1], TextStage):
+        return _commented(trace.pipeline if trace.stages[1:] else "builtin.module()", _ONLY_SHOWN, trace.stages[0].text)
+    if isinstance(trace.stages[0], TextStage):
+        # A log need not show every pass, so it starts where the passes that were run here do.
+        trace = replace(trace, stages=trace.stages[sum(isinstance(stage, TextStage) for stage in trace.stages) - 1 :])
+    first = max(at for at, stage in enumerate(trace.stages) if not at or stage.record.step is None)
     start, *later = trace.stages[first:]
     steps = [stage.record.step for stage in later if stage.record.step]
     elements = [stage.record.pipeline for stage in later]
@@ -76,6 +97,10 @@ def _reproducer(trace: Branch) -> str:
     has_scripts = any(name.startswith("transform.") for name in start.record.ops)
     libraries = dict.fromkeys(step.definition.source for step in steps if step.definition and not has_scripts)
     body = core.worker.call("printing", requests.printed_with(start.record.bytecode, list(libraries)))
+    return _commented(pipeline, notes, body)
+
+
+def _commented(pipeline: str, notes: Sequence[str], body: str) -> str:
     comments = [
         f"RUN: mlir-opt %s --pass-pipeline={shlex.quote(pipeline)}",
         f"imlir reproducer, format {FORMAT}",

@@ -11,7 +11,9 @@ import numpy as np
 
 from imlir.shared.errors import counted
 from imlir.shared.syntax.pipelines import Step
+from imlir.trace import outline
 from imlir.trace.bisect import Verdict
+from imlir.trace.logs.stages import LogStage, TextStage
 from imlir.trace.snapshots import Branch, Snapshot
 from imlir.trace.suggest import Suggestions
 from imlir.trace.views import diffs, sources
@@ -24,6 +26,10 @@ _STEPPER_OPS = 1500
 LARGEST_LISTING = 3000
 """Of a stage with more ops than this, only the diff is shown."""
 _SHOWN_ELEMENTS = 8
+_LOG_ROWS = 400
+_BYTES_A_ROW = 400_000
+_WIDEST_TITLE = 56
+_LONGEST_BRANCH = 2000
 
 
 def overview(
@@ -32,26 +38,64 @@ def overview(
     current: Snapshot | None = None,
     names: Mapping[str, Snapshot] = {},
     budget: int = _STEPPER_OPS,
+    rows: int = _LOG_ROWS,
+    is_whole: bool = False,
 ) -> View:
-    """The stages from `start` on, each on two lines. In HTML they open, as far as `budget` ops go."""
-    stages = trace.stages[start:]
-    width = max((len(stage.name) for stage in stages), default=0)
+    """The stages from `start` on, each on two lines. In HTML they open, as far as `budget` ops go.
+
+    Of a log, it lists `rows` of the stages that changed something; with `is_whole`, every stage.
+    """
+    numbers, left_out = (range(start, len(trace.stages)), View()) if is_whole else _chosen(trace, start, current, rows)
+    width = max((len(title(trace.stages[number])) for number in numbers), default=0)
+    width = min(width, _WIDEST_TITLE) if isinstance(trace.stages[0], LogStage) else width
+    digits = len(str(max(numbers, default=0)))
     steps = []
-    for number, stage in enumerate(stages, start):
+    for number in numbers:
+        stage = trace.stages[number]
         pointer = (ACCENT, ">" if stage is current else " ")
-        first = View.of(pointer, headline(number, stage, width), (ACCENT, _labels(stage, names)))
-        steps.append((number, View.lines([first, _purpose_line(stage)]), stage))
+        first = View.of(pointer, headline(number, stage, width, digits), (ACCENT, _labels(stage, names)))
+        second = _notes(stage) if isinstance(stage, LogStage) else _purpose_line(stage)
+        steps.append((number, View.lines([first, second]), stage))
     listed = view.fitted(View.lines(heading for _, heading, _ in steps))
     lines = [View(listed.pieces, lambda: _stepper(steps, budget, current))] if steps else []
     if trace.failed:
         lines.append(View.of(f" {len(trace.stages):2} ", (STRONG, f"{trace.failed.name:{width}}  "), (ERROR, "failed")))
-    return View.lines(lines) if lines else View.of((FAINT, "no pass is needed"))
+    return View.lines([*lines, left_out]) if lines or left_out.pieces else View.of((FAINT, "no pass is needed"))
+
+
+def _chosen(trace: Branch, start: int, current: Snapshot | None, rows: int) -> tuple[Sequence[int], View]:
+    """The numbers of the stages to list, and a line on the others. Of a long log, only those are read."""
+    stages = trace.stages
+    ends = (at for at in range(start, len(stages)) if not isinstance(stages[at], LogStage))
+    end = next(ends, len(stages))
+    position = stages.index(current) if current in stages else start
+    first = at = start if end - start <= 2 * rows else max(start, min(position, end) - rows // 2)
+    numbers: list[int] = []
+    room = rows * _BYTES_A_ROW
+    while at < end and len(numbers) < rows and isinstance(stage := stages[at], LogStage):
+        room -= stage.dump.end - stage.dump.start
+        if room < 0:
+            break
+        numbers += [at] if stage is current or not outline.is_folded(stage) else []
+        at += 1
+    idle = at - first - len(numbers)
+    said = [f"{counted(idle, 'stage')} changed nothing"] if idle else []
+    said += [f"stages {a} to {b - 1} are not listed" for a, b in ((start, first), (at, end)) if a < b]
+    hint = "`:trace` lists more" if rows < _LOG_ROWS and at < end else "`:trace all` lists them"
+    return [*numbers, *range(end, len(stages))], View.of((FAINT, f"    {'; '.join([*said, hint])}")) if said else View()
+
+
+def title(stage: Snapshot) -> str:
+    """Its name, and in a log the op that its pass ran on."""
+    scope = stage.scope if isinstance(stage, LogStage) else ""
+    return f"{stage.name} {scope}" if scope else stage.name
 
 
 def branch(label: str, other: Branch, current: Branch, names: Mapping[str, Snapshot]) -> View:
     """On one line, the stages that `current` does not share."""
-    shared = sum(stage in current.stages for stage in other.stages)
+    shared = len({*current.stages} & {*other.stages})
     own = ", ".join(stage.name + _labels(stage, names) for stage in other.stages[shared:])
+    own = textwrap.shorten(own, _LONGEST_BRANCH, break_on_hyphens=False)
     return View.of((ACCENT, label), (FAINT, f" from stage {shared - 1}: " if shared else " from another input: "), own)
 
 
@@ -66,23 +110,31 @@ def heading(number: int, stage: Snapshot, width: int = 0) -> View:
 
 def _purpose_line(stage: Snapshot) -> View:
     lines = [View.of((FAINT, f"    {stage.summary}"))] if stage.summary else []
-    return View.lines([*lines, *(View.of("    ", note(text)) for text in stage.record.notes)])
+    return View.lines([*lines, _notes(stage)])
+
+
+def _notes(stage: Snapshot) -> View:
+    return View.lines(View.of("    ", note(text)) for text in outline.notes(stage))
 
 
 def note(text: str) -> View:
     return View.of((ACCENT, "note: "), text)
 
 
-def headline(number: int, stage: Snapshot, width: int = 0) -> View:
-    record = stage.record
-    if stage.parent is None:
-        outcome = ", ".join(f"{name} {count}" for name, count in by_dialect(record.ops).most_common())
-    elif record.changed:
-        outcome = effect(stage.parent.record.ops, record.ops)
+def headline(number: int, stage: Snapshot, width: int = 0, digits: int = 2) -> View:
+    facts = outline.outline(stage)
+    if stage.parent is None or facts.ops_before is None:
+        outcome = ", ".join(f"{name} {count}" for name, count in by_dialect(facts.ops).most_common())
+    elif outline.has_changed(stage):
+        outcome = effect(facts.ops_before, facts.ops)
     else:
-        outcome = f"no change: {record.remark}" if record.remark else "no change"
-    time = f"{record.seconds * 1000:7.1f} ms  " if record.step else " " * 12 * bool(width)
-    return View.of(f"{number:2} ", (STRONG, f"{stage.name:{width}}"), (FAINT, time or "  "), outcome)
+        outcome = f"no change: {facts.remark}" if facts.remark else "no change"
+    time = " " * 12 * bool(width) if facts.seconds is None else f"{facts.seconds * 1000:7.1f} ms  "
+    fault = ""
+    if isinstance(stage, LogStage):
+        time, fault = "", "cut off: " if stage.change.is_cut else "failed: " * stage.dump.header.has_failed
+    label = (STRONG, f"{title(stage):{width}}")
+    return View.of(f"{number:{max(digits, 2)}} ", label, (FAINT, time or "  "), (ERROR, fault), outcome)
 
 
 def by_dialect(ops: Counter[str]) -> Counter[str]:
@@ -126,10 +178,21 @@ def _stepper(steps: Sequence[tuple[int, View, Snapshot]], budget: int, opened: S
     """
     group, folds = uuid.uuid4().hex[:8], []
     for number, heading, stage in steps:
-        budget -= stage.record.ops.total() if stage.record.changed or stage.parent is None else 0
+        budget -= outline.outline(stage).ops.total() if budget >= 0 and is_new(stage) else 0
         body = contents(stage) if budget >= 0 else View.of((FAINT, f"`:step {number}` shows this stage")).html
         folds.append(view.details(heading, body, stage is opened, group))
     return "".join(folds)
+
+
+def is_new(stage: Snapshot) -> bool:
+    return stage.parent is None or outline.has_changed(stage)
+
+
+def has_origins(stage: Snapshot) -> bool:
+    """Whether a listing with them is worth its size."""
+    if isinstance(stage, TextStage) and " loc(" not in stage.text:
+        return False
+    return outline.outline(stage).ops.total() <= LARGEST_LISTING
 
 
 def contents(stage: Snapshot) -> str:
@@ -139,7 +202,7 @@ def contents(stage: Snapshot) -> str:
     if not changes.pieces:
         return View.of((FAINT, "no change")).html
     shown = view.folded(changes, "`:diff all` shows them").html
-    if stage.record.ops.total() > LARGEST_LISTING:
+    if not has_origins(stage):
         return shown
     became = sources.linked(stage.origins(), stage.core.sources)
     return shown + view.details(View.of((FAINT, "what each source line has become")), became)

@@ -1,0 +1,36 @@
+"""A log of IR dumps, of which the last state is defined."""
+
+from dataclasses import replace
+
+from imlir.core.core import Core
+from imlir.importers import text
+from imlir.importers.dumps.index import Log
+from imlir.importers.dumps.replay import Replay
+from imlir.importers.source import Source
+from imlir.shared.errors import Error, counted
+
+
+def load(source: Source) -> None:
+    assert source.path
+    log = Log.at(source.path)
+    source.on_log(log, add(source.core, log))
+
+
+def add(core: Core, log: Log) -> str:
+    """As one unit. Returns a remark for the user."""
+    if not log.dumps:
+        raise Error(f"`{log.source}` holds no IR dump")
+    what = f"a log of {counted(len(log.dumps), 'dump')}"
+    as_text = f"this is {what}; `:open` shows it as text"
+    state, is_guess = Replay(log).last_state()
+    if not state:
+        raise Error("the log is cut off before the end of its first dump", help=as_text)
+    if is_guess:
+        raise Error("the log's last state is not certain, as several of its ops have one name", help=as_text)
+    try:
+        with core.building():
+            text.add(core, state, f"{log.source} (last state)")
+    except Error as error:
+        error.diagnostic = replace(error.diagnostic, help="; ".join(filter(None, [error.diagnostic.help, as_text])))
+        raise
+    return f"this is the last state of {what}; `:open` shows the rest"

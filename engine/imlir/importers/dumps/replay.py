@@ -176,7 +176,11 @@ class Replay:
             return (ops[0] if ops else None), True
         texts = {op: self._alone(op) for op in ops}
         same = [op for op in ops if dumps.are_alike(texts[op], new)]
-        kin = [op for op in ops if _members(texts[op]) & _members(new)]
+        # An op without a name is known by the symbols that it holds, or else by those that it uses.
+        members, used = _members(new), _mentions(new)
+        kin = [
+            op for op in ops if (_members(texts[op]) & members if members else used and _mentions(texts[op]) == used)
+        ]
         if not key.symbol and (same or len(kin) == 1):
             return (same or kin)[0], True
         return (same[0] if same else max(ops, key=lambda op: _likeness(texts[op], new))), False
@@ -230,6 +234,10 @@ def _module_of(ops: Sequence[str]) -> str:
 def _members(text: str) -> set[str]:
     keys = map(dumps.key_of, re.findall(r"\n  (\S.*)", text))
     return {key.symbol for key in keys if key and key.symbol}
+
+
+def _mentions(text: str) -> set[str]:
+    return set(re.findall(r"@[\w$.-]+", text))
 
 
 def _likeness(old: str, new: str) -> tuple[int, float]:

@@ -22,7 +22,9 @@ def outline(stage: Snapshot) -> Outline:
         before, after = stage.counts
         return Outline(None if stage.change.old is None else before, after)
     record, parent = stage.record, stage.parent
-    return Outline(parent and parent.record.ops, record.ops, record.remark, record.seconds if record.step else None)
+    return Outline(
+        parent.record.ops if parent else None, record.ops, record.remark, record.seconds if record.step else None
+    )
 
 
 def has_changed(stage: Snapshot) -> bool:

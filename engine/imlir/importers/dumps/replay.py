@@ -132,7 +132,9 @@ class Replay:
         new = dumps.without_locations(body.op)
         place, is_certain = self._place(dump.key, new)
         earlier = self._loose.get(dump.key)
-        before = self._alone(place) if place else earlier and dumps.without_locations(self.log.body(earlier).op)
+        before = (
+            self._alone(place) if place else dumps.without_locations(self.log.body(earlier).op) if earlier else None
+        )
         self._apply(number)
         is_alone = not (place and is_certain) or self._has_guess
         return _change(before, new)._replace(is_alone=is_alone, is_guess=bool(place) and not is_certain)

@@ -143,27 +143,29 @@ class _Scanner:
 
     def _log_end(self, start: int, line: str) -> int | None:
         """If a log starts at this line. One dump by itself is plain MLIR under a comment."""
-        starts = [at for at in self.headers if at >= start]
-        if not starts or not (starts[0] == start or _BUILD_OUTPUT.match(line)):
+        if start not in self.headers and not _BUILD_OUTPUT.match(line):
+            return None
+        if not (starts := [at for at in self.headers if at >= start]):
             return None
         is_log, end = starts[0] != start, start
         for at, following in zip(starts, [*starts[1:], len(self.cell)], strict=True):
             header, begin = self.headers[at]
             text = re.sub(dumps.COLOUR, "", self.cell[begin:following])
             rest = dumps.body(dumps.without_margin(text, header.margin)).rest
-            # What follows a dump is the user's own again if it reads as the start of a cell.
-            if rest.strip() and not _BUILD_OUTPUT.match(rest.lstrip()) and self._is_code(rest):
-                lines = self.cell[:following].rsplit("\n", rest.count("\n"))
-                return len(lines[0]) if is_log or at != start else None
-            is_log, end = is_log or at != start or bool(rest.strip()), following
+            is_log |= at != start
+            end = begin + len(self.cell[begin:following].rsplit("\n", rest.count("\n"))[0])
+            if self._is_code(end, following):
+                break
+            is_log, end = is_log or bool(re.search(r"(?m)^\s*+(?!//|#).", rest)), following
         return len(self.cell[:end].rstrip()) if is_log else None
 
-    def _is_code(self, text: str) -> bool:
-        pieces = (piece for piece in scan(text, self.variables, self.is_op) if piece.kind != "comment")
-        first = next(pieces, None)
-        if first is None or first.kind != "python":
-            return True
-        return first.opens_block or _is_python(text[first.start : first.end])
+    def _is_code(self, start: int, end: int) -> bool:
+        """Whether what follows a dump is the user's own again, and not the build's."""
+        first = re.compile(r"\n([ \t]*+)(?!//|#\s)(?=\S)").search(self.cell, start, end)
+        if first is None or _BUILD_OUTPUT.match(self.cell, first.end()):
+            return False
+        piece = self._piece(first.end(), first[1])
+        return piece.kind != "python" or piece.opens_block or _is_python(self.cell[piece.start : piece.end])
 
     def _is_mlir(self, name: re.Match[str], statement: str) -> bool:
         """For a statement that starts with a dotted name, as an op does."""

@@ -136,7 +136,7 @@ def body(text: str) -> Body:
             continue
         end = line.start() - len(passage) + len(first)
         # A line without an end is whole if it closes a region, or declares a function.
-        is_cut = end == len(text) and not kept and not re.fullmatch(r"[^%]*\)[^%(]*", first)
+        is_cut = end == len(text) and not kept and not re.fullmatch(r"[^%]* private [^%]*\)[^%(]*", first)
         after = _end(_TRAILER, text, end)
         return Body(aliases, "\n".join([*kept, first]), text[end:after], text[after:], is_cut)
     return Body(aliases, "\n".join(kept).rstrip(), "", text[cut_at:], True)

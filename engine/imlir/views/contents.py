@@ -12,23 +12,30 @@ from typing import Protocol
 import numpy as np
 from pygments.token import Name, Number
 
+from imlir.client.process import Worker
 from imlir.execution import sparse
 from imlir.execution.evaluation import Evaluator
 from imlir.shared import abi, arrays
 from imlir.shared.arrays import Array, Pointer
 from imlir.shared.errors import Error
+from imlir.shared.protocol import requests_check
 from imlir.shared.protocol.modules import Symbol
+from imlir.shared.syntax.names import SESSION_FUNCTION
 from imlir.shared.syntax.tokens import symbol_reference
+from imlir.store import linking
 from imlir.store.definitions import Slot
+from imlir.store.sources import Sources
 from imlir.store.store import Store
 from imlir.views import matrices
-from imlir.views.view import FAINT, MONOSPACE, View, code
+from imlir.views.view import FAINT, MONOSPACE, View, code, diagnostic
 
 _SHOWN_ELEMENTS = 200
 _MOST_ELEMENTS = 1_000_000
 _LINE_WIDTH, _BRIEF_WIDTH = 100, 56
 _DIGITS_IN_ARRAYS = 8
 _DIGITS_IN_TABLES = 5
+_WARNING = Name.Function
+"""Bold and amber."""
 
 
 class State(Protocol):
@@ -36,11 +43,34 @@ class State(Protocol):
 
     store: Store
     evaluator: Evaluator
+    worker: Worker
+    sources: Sources
 
 
 def defined(state: State, symbols: Sequence[Symbol], slots: Sequence[Slot], with_reasons: bool = True) -> View:
     """What a unit has defined."""
-    return View.lines([*map(signature, symbols), described(state, slots, with_reasons=with_reasons, is_new=True)])
+    values = described(state, slots, with_reasons=with_reasons, is_new=True)
+    return View.lines([*map(signature, symbols), values, *_warnings(state, symbols, slots)])
+
+
+def _warnings(state: State, symbols: Sequence[Symbol], slots: Sequence[Slot]) -> list[View]:
+    """Of the new linalg ops that accumulate into `tensor.empty`. The worker is asked only if there may be one."""
+    store = state.store
+    texts = [symbol.text for symbol in symbols if '"tensor.empty"' in symbol.text and '"linalg.' in symbol.text]
+    references = {name for symbol in symbols for name in symbol.references}
+    for op in dict.fromkeys(slot.op for slot in slots if slot.op and slot.op.name.startswith("linalg.")):
+        if empties := [slot.op for slot in dict.fromkeys(op.operands) if slot.op and slot.op.name == "tensor.empty"]:
+            ops = [*empties, op]
+            inputs = dict.fromkeys(slot for each in ops for slot in each.operands if slot.op not in empties)
+            texts.append(linking.function(f"{SESSION_FUNCTION}.{len(texts)}", list(inputs), ops, []))
+            references |= op.references
+    if not texts:
+        return []
+    asked = [symbol.name for symbol in symbols if symbol.text in texts]
+    module = linking.module([*texts, linking.declarations(store.symbols, references, asked)], store.module)
+    found = state.worker.call("looking for unset tensors", requests_check.unset_accumulators(module))
+    warnings = (diagnostic(said.map_spans(state.sources.quoted)) for said in found)
+    return [View.of((_WARNING, "warning: "), warning.pieces[1:]) for warning in warnings]
 
 
 def signature(symbol: Symbol) -> View:

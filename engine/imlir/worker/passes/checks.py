@@ -6,8 +6,10 @@ Upstream's `generate-runtime-verification` gives neither number, and aborts the 
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,6 +23,8 @@ from imlir.worker.ir.builder import Builder, Index, Operand
 from imlir.worker.passes.gpu import emulation
 
 CHECK = "imlir.check"
+SANITIZED = "imlir.sanitized"
+"""Marks a module that checks its own accesses."""
 _HELPER = f"""
 llvm.func @imlir_fail(i64, i64, i64) attributes {{passthrough = ["noreturn", "cold"]}}
 func.func private @{CHECK}(%holds: i1, %check: i64, %first: index, %second: index) {{
@@ -92,7 +96,8 @@ class Instrumenter:
 
     def guard_accesses(self, module: Module) -> None:
         """For IR on buffers, in which linalg ops still stand."""
-        self._add(module, _ACCESS_CHECKS)
+        if SANITIZED not in module.operation.attributes:
+            self._add(module, _ACCESS_CHECKS)
 
     def guard_assertions(self, module: Module) -> None:
         """After async has been lowered, which gives an assertion in a task a meaning of its own."""
@@ -101,10 +106,10 @@ class Instrumenter:
     def _add(
         self,
         module: Module,
-        table: Mapping[str, Callable[[_Site], None]],
+        table: Mapping[str, Callable[[Site], None]],
         skips: Callable[[Operation], bool] = lambda op: False,
     ) -> None:
-        by_name: dict[str, Callable[[_Site], None] | None] = {}
+        by_name: dict[str, Callable[[Site], None] | None] = {}
         count = len(self.checks)
         emulates = emulation.PLACE[1:] in ir.SymbolTable(module.operation)
         for op in queries.operations(module):
@@ -114,23 +119,25 @@ class Instrumenter:
             if (add := by_name[name]) and not skips(op):
                 holders = list(queries.ancestors(op)) if emulates else []
                 if not any(str(queries.symbol_name(outer)).startswith(emulation.PREFIX) for outer in holders):
-                    add(_Site(op, self.checks, any(emulation.ON_DEVICE in outer.attributes for outer in holders)))
+                    add(
+                        _FailingSite(op, self.checks, any(emulation.ON_DEVICE in outer.attributes for outer in holders))
+                    )
         if count == 0 and self.checks:
             editing.append_text(module, _HELPER)
         if emulates and len(self.checks) > count:
             editing.append_text(module, _THREAD_HELPER)
 
 
-class _Site(Builder):
-    def __init__(self, op: Operation, checks: list[Check], is_in_thread: bool) -> None:
-        super().__init__(op)
-        self._kind, self._helper = (_ThreadCheck, _IN_THREAD) if is_in_thread else (Check, CHECK)
-        self.subject = op
-        self._checks = checks
+class Site(Builder, ABC):
+    """Builds the checks of one op, just before it."""
 
+    def __init__(self, op: Operation) -> None:
+        super().__init__(op)
+        self.subject = op
+
+    @abstractmethod
     def require(self, holds: Value, message: str, *numbers: Operand) -> None:
-        self._checks.append(self._kind(message, queries.span_of(self.subject.location)))
-        self.call(self._helper, [holds, self.constant(len(self._checks) - 1, "i64"), *(*numbers, 0, 0)[:2]])
+        """`{0}` and `{1}` in the message stand for the numbers."""
 
     def compare(self, predicate: str, left: Operand, right: Operand, message: str) -> None:
         """For indices. What is known to hold needs no check."""
@@ -140,6 +147,23 @@ class _Site(Builder):
             if verdicts[predicate]:
                 return
         self.require(self.holds(left, predicate, right), message, left, right)
+
+
+class _FailingSite(Site):
+    def __init__(self, op: Operation, checks: list[Check], is_in_thread: bool) -> None:
+        super().__init__(op)
+        self._kind, self._helper = (_ThreadCheck, _IN_THREAD) if is_in_thread else (Check, CHECK)
+        self._checks = checks
+
+    def require(self, holds: Value, message: str, *numbers: Operand) -> None:
+        self._checks.append(self._kind(message, queries.span_of(self.subject.location)))
+        self.call(self._helper, [holds, self.constant(len(self._checks) - 1, "i64"), *(*numbers, 0, 0)[:2]])
+
+
+@functools.cache
+def access_check(name: str) -> Callable[[Site], None] | None:
+    """What checks the bounds, sizes or divisors of an op on buffers."""
+    return next((add for pattern, add in _ACCESS_CHECKS.items() if re.fullmatch(pattern, name)), None)
 
 
 def _buffer_and_indices(op: Operation) -> tuple[Value, Sequence[Value]]:
@@ -153,13 +177,13 @@ def _bounds_message(op: Operation, axis: int) -> str:
     return f"out-of-bounds {verb}: index {{0}} in dimension {axis}, whose size is {{1}}"
 
 
-def _access(site: _Site) -> None:
+def _access(site: Site) -> None:
     buffer, indices = _buffer_and_indices(site.subject)
     for axis, index in enumerate(indices):
         site.compare("ult", site.folded(index), site.dim(buffer, axis), _bounds_message(site.subject, axis))
 
 
-def _vector_access(site: _Site) -> None:
+def _vector_access(site: Site) -> None:
     """In a contiguous buffer, a vector may run on into the next row, as programs expect."""
     _access(site)
     op = site.subject
@@ -181,7 +205,7 @@ def _vector_access(site: _Site) -> None:
         site.require(site.holds(end, "ule", size), message, ends[axis], sizes[axis])
 
 
-def _subview(site: _Site) -> None:
+def _subview(site: Site) -> None:
     op = site.subject
     source, *dynamic = op.operands
     remaining = iter(dynamic)
@@ -202,7 +226,7 @@ def _subview(site: _Site) -> None:
         site.compare("sle", offset + ((size - 1) * step + 1), limit, message.format(verb="ends"))
 
 
-def _same_sizes(site: _Site) -> None:
+def _same_sizes(site: Site) -> None:
     """For a copy, and for a cast that claims to know a size."""
     source, target = list(site.subject.operands) + list(site.subject.results)
     is_cast = site.subject.name == "memref.cast"
@@ -217,12 +241,12 @@ def _same_sizes(site: _Site) -> None:
             site.compare("eq", site.dim(source, axis), site.dim(target, axis), message)
 
 
-def _allocation(site: _Site) -> None:
+def _allocation(site: Site) -> None:
     for size in list(site.subject.operands)[: site.subject.result.type.shape.count(DYNAMIC)]:
         site.require(site.holds(0, "sle", size), "cannot allocate a dimension of size {0}", size)
 
 
-def _linalg_shapes(site: _Site) -> None:
+def _linalg_shapes(site: Site) -> None:
     op = site.subject
     ranked = ir.MemRefType | ir.RankedTensorType
     if not any(isinstance(v.type, ranked) and not v.type.has_static_shape for v in op.operands):
@@ -261,26 +285,27 @@ def _never_falls(expression: Native) -> bool:
     return (constant := queries.as_affine(ir.AffineConstantExpr, expression)) is None or constant.value >= 0
 
 
-def _division(site: _Site) -> None:
+def _division(site: Site) -> None:
     dividend, divisor = site.subject.operands
     if queries.constant_value(divisor) not in (None, 0, -1):
         return
-    site.require(_everywhere(site, site.holds(divisor, "ne", 0)), "integer division by zero")
+    site.require(everywhere(site, site.holds(divisor, "ne", 0)), "integer division by zero")
     element = queries.element_type(divisor.type)
     if re.search(r"si?$|\.s", site.subject.name) and isinstance(element, ir.IntegerType) and element.width > 1:
         is_safe = [site.holds(dividend, "ne", -(1 << element.width - 1)), site.holds(divisor, "ne", -1)]
         either = site.value("arith.ori", is_safe, is_safe[0].type)
-        site.require(_everywhere(site, either), f"integer overflow: the lowest `{element}` is divided by -1")
+        site.require(everywhere(site, either), f"integer overflow: the lowest `{element}` is divided by -1")
 
 
-def _everywhere(site: _Site, flags: Value) -> Value:
+def everywhere(site: Builder, flags: Value) -> Value:
+    """Whether a flag, or each lane of a vector of flags, is true."""
     if not isinstance(flags.type, ir.VectorType):
         return flags
     flat = site.value("vector.shape_cast", [flags], f"vector<{math.prod(flags.type.shape)}xi1>")
     return site.value("vector.reduction", [flat], "i1", kind="#vector.kind<and>")
 
 
-def _assertion(site: _Site) -> None:
+def _assertion(site: Site) -> None:
     message = site.subject.attributes["msg"].value_bytes.decode(errors="replace")
     lead = "" if emulation.VERBATIM in site.subject.attributes else "assertion failed: "
     site.require(site.subject.operands[0], lead + message.replace("{", "{{").replace("}", "}}"))

@@ -25,6 +25,8 @@ PREFIX = "imlir.gpu."
 PLACE, PLACE_TYPE = f"@{PREFIX}place", "memref<14xindex>"
 ON_DEVICE = "imlir.on_device"
 """Marks the functions that threads run."""
+WORKGROUP = ".workgroup"
+"""Ends the names of the globals that stand for workgroup memory."""
 VERBATIM = "imlir.verbatim"
 """Marks an assertion whose message is a whole error's."""
 
@@ -36,6 +38,7 @@ _ADDRESS_SPACE = re.compile(r", #gpu\.address_space<\w+>")
 
 
 def run(module: Module) -> None:
+    _name_workgroup_globals(module)
     _drop_address_spaces(module)
     ops = queries.operations(module)
     waits = any(op.name in ("gpu.barrier", "gpu.shuffle") for op in ops)
@@ -57,6 +60,13 @@ def run(module: Module) -> None:
         elif op.name.startswith(("gpu.", "nvvm.", "nvgpu.")):
             reason = "is not emulated on the CPU" if launches else "has no meaning outside a kernel"
             raise Error(f"`{op.name}` {reason}", queries.span_of(op.location))
+
+
+def _name_workgroup_globals(module: Module) -> None:
+    spaces = [ir.Attribute.parse(text) for text in ("#gpu.address_space<workgroup>", "3")]
+    for op in queries.operations(module):
+        if op.name == "memref.global" and (space := op.attributes["type"].value.memory_space) and space in spaces:
+            editing.rename(op.parent, op, f"{queries.symbol_name(op)}{WORKGROUP}")
 
 
 def _drop_address_spaces(module: Module) -> None:
@@ -114,7 +124,7 @@ class _Emulator:
             if number < count:
                 value = at.load(get_global(at, self._module, f"{name}.{number}", f"memref<{argument.type}>"))
             elif number < count + shared:
-                value = get_global(at, self._module, f"{name}.{number}", argument.type)
+                value = get_global(at, self._module, f"{name}.{number}{WORKGROUP}", argument.type)
             else:
                 value = at.allocate("memref.alloca", argument.type)
             argument.replace_all_uses_with(value)
@@ -171,7 +181,7 @@ class _Emulator:
         return [at.value("arith.bitcast", [received], value.type), is_valid]
 
     def dynamic_shared_memory(self, at: Builder, op: Operation) -> list[Value]:
-        whole = get_global(at, self._module, f"{PREFIX}shared", f"memref<{_MOST_SHARED_BYTES}xi8>")
+        whole = get_global(at, self._module, f"{PREFIX}shared{WORKGROUP}", f"memref<{_MOST_SHARED_BYTES}xi8>")
         return [at.value("memref.cast", [whole], op.result.type)]
 
     def printf(self, at: Builder, op: Operation) -> list[Value]:

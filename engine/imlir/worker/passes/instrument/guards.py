@@ -5,7 +5,7 @@ The run-time checks of every call already cover bounds, shapes and divisors.
 
 from __future__ import annotations
 
-import math
+import functools
 import re
 from collections.abc import Callable, Iterator
 
@@ -15,6 +15,7 @@ from imlir.shared.ir_types import Operation, Value
 from imlir.shared.protocol.programs import Guarded, Program
 from imlir.worker.ir.builder import Builder
 from imlir.worker.ir.printing import bytecode_of
+from imlir.worker.passes.checks import everywhere
 from imlir.worker.passes.instrument import perturb
 
 _LARGEST_SIZE = 1 << 12
@@ -58,6 +59,16 @@ def guarded(program: Program, limits_work: bool) -> Guarded:
     return Guarded(bytecode_of(module) if has_guards else None, is_complete, is_exact, may_not_end)
 
 
+def poison_conditions(op: Operation) -> list[tuple[Value, str]]:
+    """The `Conditions` under which its result is no poison. They are built just before it."""
+    return [condition for rule in poison_rules(op.name) for condition in rule(_GuardBuilder(op), op)]
+
+
+@functools.cache
+def poison_rules(name: str) -> list[Callable[[_GuardBuilder, Operation], Conditions]]:
+    return [rule for pattern, rule in _POISON.items() if re.fullmatch(pattern, name)]
+
+
 class _GuardBuilder(Builder):
     def binary(self, name: str, left: Value, right: Value | int) -> Value:
         right = self.constant(right, left.type) if isinstance(right, int) else right
@@ -80,10 +91,7 @@ class _GuardBuilder(Builder):
         return self.holds(self.resized(self.resized(value, width), _width(value), is_signed), "eq", value)
 
     def require(self, holds: Value, message: str) -> None:
-        if isinstance(holds.type, ir.VectorType):
-            flat = self.value("vector.shape_cast", [holds], f"vector<{math.prod(holds.type.shape)}xi1>")
-            holds = self.value("vector.reduction", [flat], "i1", kind="#vector.kind<and>")
-        self.op("cf.assert", [holds], msg=ir.StringAttr.get(message))
+        self.op("cf.assert", [everywhere(self, holds)], msg=ir.StringAttr.get(message))
 
 
 def _at_once(op: Operation, holds: Value, message: str) -> None:

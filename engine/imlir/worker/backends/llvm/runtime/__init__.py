@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from collections import ChainMap
 from collections.abc import Mapping
 
 from imlir.worker.backends.llvm.runtime import calls, native, printing, tasks, utilities
 
 
-@functools.cache
 def symbols() -> Mapping[str, int]:
-    """Each function's address, by name."""
+    """Each function's address, by name. The sanitizer's are among them once it has been loaded."""
+    return ChainMap(native.addresses, _in_python())
+
+
+@functools.cache
+def _in_python() -> dict[str, int]:
     # The wheel itself needs this library. It has the helpers for 128-bit integers and for integer powers.
     ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)
     in_python = {**printing.FUNCTIONS, **utilities.FUNCTIONS, **tasks.FUNCTIONS, **calls.FUNCTIONS}
     addresses = {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in in_python.items()}
-    return {**addresses, **native.load(addresses)}
+    native.load(addresses)
+    return addresses
 
 
 @functools.cache

@@ -7,8 +7,9 @@ import ctypes
 import functools
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
+from imlir.shared import abi
 from imlir.shared.errors import Error
 from imlir.shared.protocol import requests
 from imlir.worker import serve
@@ -17,7 +18,7 @@ from imlir.worker.backends.llvm.runtime import native
 from imlir.worker.backends.llvm.runtime.callbacks import Callback
 from imlir.worker.passes.checks import Check
 
-_OUT_OF_MEMORY = -1
+_OUT_OF_MEMORY, _STOPPED = -1, -2
 _LEAST_SHARED_RESULT = 1 << 17
 _running: list[Call] = []
 
@@ -25,6 +26,13 @@ _running: list[Call] = []
 @functools.cache
 def _native(name: str, arguments: int) -> Any:
     return ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * arguments)(native.addresses[name])
+
+
+class Watcher(Protocol):
+    """Sees the buffers that leave a call, as the sanitizer must."""
+
+    def printing(self, memory: abi.Memory) -> None: ...
+    def returned(self) -> None: ...
 
 
 class Call:
@@ -41,7 +49,10 @@ class Call:
         self.failure: Exception | None = None
         self.checks = checks
         self.callbacks = callbacks
-        self._keeps_allocations = keeps_allocations
+        self.keeps_allocations = keeps_allocations
+        self.pointers = 0
+        """The address of the packed arguments."""
+        self.watcher: Watcher | None = None
         self._ring = (ctypes.c_uint64 * 2)()
         self._ring[:] = [ctypes.addressof(self._ring)] * 2
 
@@ -50,13 +61,18 @@ class Call:
         self._outer_ring = _native("imlir_use_ring", 1)(self._ring)
         return self
 
-    def __exit__(self, *_: object) -> None:
-        _native("imlir_unlink" if self._keeps_allocations else "imlir_free_ring", 1)(self._ring)
-        _native("imlir_use_ring", 1)(self._outer_ring)
-        _running.pop()
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if self.watcher and not failure:
+                self.watcher.returned()
+        finally:
+            _native("imlir_unlink" if self.keeps_allocations else "imlir_free_ring", 1)(self._ring)
+            _native("imlir_use_ring", 1)(self._outer_ring)
+            _running.pop()
 
     def run(self, function: int, argument: int) -> None:
         """Run it, and then any tasks that it has left."""
+        self.pointers = argument
         self.ready.append((function, argument))
         self.run_tasks(lambda: False)
         if self.failure:
@@ -73,12 +89,12 @@ def current() -> Call:
 
 def _report(check: int, first: int, second: int) -> None:
     call = current()
-    is_memory = check == _OUT_OF_MEMORY
-    call.failure = (
-        Error(f"out of memory: cannot allocate {first % 2**64:,} bytes")
-        if is_memory
-        else call.checks[check].error(first, second)
-    )
+    if check == _STOPPED:
+        call.failure = call.failure or Error("the sanitizer has stopped the call")
+    elif check == _OUT_OF_MEMORY:
+        call.failure = Error(f"out of memory: cannot allocate {first % 2**64:,} bytes")
+    else:
+        call.failure = call.checks[check].error(first, second)
 
 
 def _try_callback(number: int, pointers: int) -> bool:

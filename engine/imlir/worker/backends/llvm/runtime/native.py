@@ -20,18 +20,17 @@ _engines: list[Any] = []
 addresses: dict[str, int] = {}
 
 
-def load(imports: Mapping[str, int]) -> Mapping[str, int]:
+def load(imports: Mapping[str, int]) -> None:
     text = _SOURCE.read_text(encoding="utf-8") + "".join(map(_half_helpers, _HALVES)) + _unwinding_twins(imports)
     addresses.update(compiled(text, imports))
-    return addresses
 
 
-def compiled(text: str, imports: Mapping[str, int]) -> dict[str, int]:
+def compiled(text: str, imports: Mapping[str, int], opt_level: int = 0) -> dict[str, int]:
     """The address of each function that is not private. The code lives as long as the process."""
     names = re.findall(r"(?m)^func\.func @(\w+)", text)
     module = context.parse(text + _address_table(names, text))
     passmanager.PassManager.parse(_LOWERING).run(module.operation)
-    engine = execution_engine.ExecutionEngine(module, opt_level=0, enable_object_dump=False)
+    engine = execution_engine.ExecutionEngine(module, opt_level=opt_level, enable_object_dump=False)
     _engines.append(engine)
     for name, address in imports.items():
         engine.raw_register_runtime(name, ctypes.c_void_p(address))

@@ -13,6 +13,7 @@ import numpy as np
 from imlir.shared import abi
 from imlir.shared.arrays import View
 from imlir.shared.typespec import dtype_of
+from imlir.worker.backends.llvm.runtime import calls
 from imlir.worker.serve import libc
 
 ELEMENTS = {
@@ -78,6 +79,8 @@ def _print_memref(memory: abi.Memory, kind: str, with_data: bool = True) -> None
     view = memory.view
     write(_header(view, kind))
     if with_data:
+        if watcher := calls.current().watcher:
+            watcher.printing(memory)
         # C++ streams print an `int8_t` as a character.
         spell = (lambda code: chr(code % 256)) if memory.dtype == np.int8 else _number
         data = memory.array.tolist()

@@ -24,7 +24,7 @@ class Finding:
 
     @property
     def kind(self) -> str:
-        """`nan`, `inf`, `uninitialized`, `poison`, `out-of-bounds`, `use-after-free`, `double-free`, `leak` or `race`."""
+        """One of nan, inf, uninitialized, poison, out-of-bounds, use-after-free, double-free, leak and race."""
         return self._fault.kind
 
     @property

@@ -58,6 +58,11 @@ def _listed(shown: Sequence[Shown], numbers: Numbers) -> str:
     return ", ".join(each.spelled(number) for each, number in zip(shown, numbers, strict=False))
 
 
+def _iteration(counters: Sequence[Shown], numbers: Numbers) -> str:
+    is_bare = len(counters) > 1 and not any(counter.label for counter in counters)
+    return f"the iteration {'({})' if is_bare else '{}'}".format(_listed(counters, numbers))
+
+
 def _thread(counters: Numbers) -> str:
     return f"thread {tuple(counters[:3])} of block {tuple(counters[3:])}"
 
@@ -105,7 +110,7 @@ class Findings:
         else:
             words = point.words + f" from {_listed(point.operands, numbers)}" * bool(point.operands)
         if point.counters:
-            notes.insert(0, Note(f"in the iteration {_listed(point.counters, numbers[OPERANDS:])}"))
+            notes.insert(0, Note(f"in {_iteration(point.counters, numbers[OPERANDS:])}"))
         if point.kind == "remark":
             if not any(fault.kind == "inf" for fault in self._faults.values()):
                 self.remark(f"{point.op}{f' at {point.op.span}' * bool(point.op.span)} {words}")
@@ -158,7 +163,7 @@ class Findings:
                 return "an earlier thread" if holder.kind == "launch" else "an earlier iteration"
             if holder.kind == "launch":
                 return _thread(counters)
-            return f"the iteration {_listed(holder.counters, counters)}"
+            return _iteration(holder.counters, counters)
 
         second = self.points[other.point]
         words = f"writes {element} in {actor(write.counters)}, and {actor(other.counters)} {second.kind}s it"

@@ -46,7 +46,7 @@ def _is_inner(op: Operation) -> bool:
 
 
 def sources(sites: Sites, op: Operation) -> list[Value] | None:
-    """What enters the user's op of which `op` gives the result. `None` if it does not, or nothing there can overflow."""
+    """What enters the user's op of which `op` gives the result. `None` if it does not, or nothing can overflow."""
     if not any(map(_is_float, op.results.types)):
         return None
     if values.combines_lanes(op):

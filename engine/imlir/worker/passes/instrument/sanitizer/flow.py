@@ -234,7 +234,7 @@ class Flow:
                 memory.lose_track(after, list(filter(memory.holds_address, operands)), may_free=True)
             before.unchecked("the arguments and results of an indirect {op}")
         elif queries.blocks_of(callee):
-            for value, type_, cell in self._passed(before, operands, 0):
+            for value, _, cell in self._passed(before, operands, 0):
                 if (shadow := before.shadow(value)) is not None:
                     before.put(shadow, cell)
             for result, type_, cell in self._passed(after, list(op.results), _MOST_PASSED):

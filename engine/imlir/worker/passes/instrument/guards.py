@@ -123,12 +123,21 @@ def _shift(at: _GuardBuilder, op: Operation) -> Conditions:
         yield at.holds(restored, "eq", value), "is `exact`, and drops bits"
 
 
+def _overflow_flags(op: Operation) -> set[str]:
+    if not op.name.startswith("llvm."):
+        return perturb.flags_of(op, "overflowFlags")
+    # There they are a property that only printing shows. A detached copy prints without numbering its function.
+    copy = op.clone(ip=False).operation
+    printed = copy.get_asm(use_local_scope=True, assume_verified=True)
+    copy.erase()
+    return set(re.findall(r"n[su]w", printed.partition("overflow<")[2]))
+
+
 def _overflow(at: _GuardBuilder, op: Operation) -> Conditions:
-    flags, words = op.attributes.get("overflowFlags"), perturb.flags_of(op, "overflowFlags")
+    words = _overflow_flags(op)
     width, name = _width(op.result), op.name.partition(".")[2].removesuffix("i")
-    for bit, flag in enumerate(("nsw", "nuw")):
-        # The LLVM dialect holds its flags as the bits of an integer.
-        if flag in words or (isinstance(flags, ir.IntegerAttr) and flags.value >> bit & 1):
+    for flag in ("nsw", "nuw"):
+        if flag in words:
             exact = op.operands[0]
             if name != "trunc":
                 left, right = (at.resized(value, 2 * width, flag == "nsw") for value in op.operands)

@@ -167,6 +167,8 @@ class _Shadow:
     def _inspect(self, memory: abi.Memory, use: str, point: int | None, may_be_freed: bool = False) -> None:
         """Each kind of fault in a buffer that is handed out, at its first element."""
         array = memory.array
+        if not self._has_marks(*np.lib.array_utils.byte_bounds(array)):
+            return
         steps = np.ix_(*(np.arange(size) * stride for size, stride in zip(array.shape, array.strides, strict=True)))
         states = self._states(np.ravel(sum(steps, np.array(array.ctypes.data))))
         places = np.flatnonzero(states)
@@ -180,6 +182,13 @@ class _Shadow:
                 self._findings.reached(origin, numbers, where, None)
             elif state % 2 or not may_be_freed:
                 self._findings.handed_out(state, where)
+
+    def _has_marks(self, start: int, end: int) -> bool:
+        return any(
+            np.frombuffer(chunk, np.int32, _CHUNK)[max(start - number * _CHUNK, 0) : end - number * _CHUNK].any()
+            for number, chunk in self._chunks.items()
+            if start // _CHUNK <= number <= end // _CHUNK
+        )
 
     def _states(self, addresses: Words) -> NDArray[np.int32]:
         states, numbers = np.zeros(len(addresses), np.int32), addresses // _CHUNK

@@ -108,8 +108,27 @@ class Emitter(checks.Site):
 
     def record(self, kind: str, words: str, operands: Sequence[Value], fault: Value | None = None) -> Value:
         """Returns its number. Of a vector it keeps the first lane in which `fault` is true."""
-        shown = [pair for value in operands for pair in self._scalars(value, fault)][:OPERANDS]
-        return self._record(kind, words, shown, stops=False)
+        shown = [pair for value, label in self._named(operands) for pair in self._scalars(value, label, fault)]
+        return self._record(kind, words, shown[:OPERANDS], stops=False)
+
+    def _named(self, operands: Sequence[Value]) -> list[tuple[Value, str | None]]:
+        """An op on tensors has become one on elements, which are loaded in the order of its operands."""
+        names = self.state.sites.of(self.subject).operands
+        loads = [queries.producer(value, "memref.load", "llvm.load") for value in operands]
+        own = [load for load in loads if load and self.state.sites.are_one(load, self.subject)]
+        if names and len(own) == len(operands) == len(names) and len({load.block for load in own}) == 1:
+            ordered = [op.result for op in queries.ops_of(own[0].block) if op in own]
+            if len(ordered) == len(names):
+                return list(zip(ordered, names, strict=True))
+        return [(value, self._label(value)) for value in operands]
+
+    def _label(self, value: Value) -> str | None:
+        if (maker := queries.producer(value)) is None:
+            return label_of(value.location)
+        user = self.state.sites.of(maker)
+        is_element = maker.name.endswith(".load") and not user.name.endswith((".load", ".extract"))
+        is_part = is_element or len(maker.results) > 1 or self.state.sites.are_one(maker, self.subject)
+        return None if is_part else user.label
 
     def _record(self, kind: str, words: str, shown: Sequence[tuple[Shown, Operand]], stops: bool) -> Value:
         loops = [outer for outer in queries.ancestors(self.subject) if outer.name in _LOOPS]
@@ -125,13 +144,7 @@ class Emitter(checks.Site):
         arguments = list(queries.body_of(loop).arguments)[: 1 if loop.name == "scf.for" else None]
         return [(Shown(label_of(value.location) if is_users else None), value) for value in arguments]
 
-    def _scalars(self, value: Value, fault: Value | None) -> list[tuple[Shown, Value]]:
-        maker = queries.producer(value)
-        if maker is None:
-            label = label_of(value.location)
-        else:
-            is_other = len(maker.results) == 1 and not self.state.sites.are_one(maker, self.subject)
-            label = self.state.sites.of(maker).label if is_other else None
+    def _scalars(self, value: Value, label: str | None, fault: Value | None) -> list[tuple[Shown, Value]]:
         if isinstance(value.type, ir.VectorType):
             if fault is None or shape_of(fault.type) != shape_of(value.type):
                 return []

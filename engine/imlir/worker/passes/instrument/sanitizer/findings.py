@@ -115,7 +115,7 @@ class Findings:
             if not any(fault.kind == "inf" for fault in self._faults.values()):
                 self.remark(f"{point.op}{f' at {point.op.span}' * bool(point.op.span)} {words}")
         elif point.kind == "poison" and not point.stops:
-            operands = f": its operands are {_listed(point.operands, numbers)}" * bool(point.operands)
+            operands = f", given {_listed(point.operands, numbers)}" * bool(point.operands)
             self._add("poison", origin, point.words + operands, [*notes, self._reaches(use)])
         else:
             self._add(point.kind, origin, words, notes)
@@ -183,7 +183,8 @@ class Findings:
         state = numbers[INDICES]
         if state % 2:  # A read of freed memory has been reported as that.
             source = self.points[(-1 - state) // 2]
-            words = f"reads {self._element(point, numbers) or 'an element'}, which was never written"
+            element = self._element(point, numbers)
+            words = f"reads {element}, which was never written" if element else "reads memory that was never written"
             is_named = source.words and source.op.label is None
             made = Note(f"it is {source.words}" if is_named else f"it comes from {source.op}", source.op.span)
             is_accumulator = source.op.name == "tensor.empty" and self.points[point].op.name.startswith("linalg.")

@@ -38,6 +38,8 @@ def _size_of(type_: Type) -> int | None:
         return 2 * (_size_of(type_.element_type) or 0)
     if isinstance(type_, ir.IntegerType | ir.IndexType) or queries.is_float(type_):
         return _power_of_two(-(-queries.bit_width(type_) // 8)) if queries.bit_width(type_) <= 128 else None
+    if isinstance(type_, ir.MemRefType):
+        return 8 * (3 + 2 * type_.rank)
     return 8 if is_pointer(type_) else None
 
 
@@ -139,7 +141,9 @@ class _Access:
         self.mode = _WRITE if read is None else _READ if written is None else _ATOMIC
         self._point = at.point("read" if written is None else "write", rank=rank)
         self.shadow = None if written is None else at.shadow(written)
-        if written is not None and holds_address(written) and not isinstance(written.type, ir.VectorType):
+        # The emulator passes a kernel's arguments through memory.
+        is_kept = not at.state.sites.of(at.subject).name.startswith("gpu.launch")
+        if written is not None and is_kept and (queries.is_memref(written.type) or is_pointer(written.type)):
             at.runtime("escape", [_address_of(at, written)])
 
     def words(self, place: _Place, size: Operand) -> list[Operand]:

@@ -23,6 +23,15 @@ def parallel_loop(before: Emitter, after: Emitter) -> None:
     after.runtime("join", [])
 
 
+def shares_output(op: Operation) -> bool:
+    """Whether it is a `linalg.generic` with a parallel loop that does not index one of its outputs."""
+    if op.name != "linalg.generic":
+        return False
+    parallel = {at for at, kind in enumerate(op.attributes["iterator_types"]) if queries.enum_word(kind) == "parallel"}
+    outputs = list(op.attributes["indexing_maps"])[len(queries.operand_groups(op)[0]) :]
+    return any(parallel - set(map(queries.dim_position, output.value.results)) for output in outputs)
+
+
 def launch(before: Emitter, after: Emitter) -> None:
     """For the call of a scheduler."""
     before.runtime("launch", [before.point("launch"), before.subject.operands[2]])

@@ -15,14 +15,13 @@ from imlir.worker.ir.builder import Builder, segments
 from imlir.worker.ir.printing import bytecode_of
 from imlir.worker.passes import checks, planner
 from imlir.worker.passes.instrument import guards
-from imlir.worker.passes.instrument.sanitizer import floats
+from imlir.worker.passes.instrument.sanitizer import floats, races
 from imlir.worker.passes.instrument.sanitizer.emitter import Emitter, Instrumentation
 from imlir.worker.passes.instrument.sanitizer.flow import Flow
 from imlir.worker.passes.instrument.sanitizer.sites import Sites
 from imlir.worker.passes.pipeline import PipelineRun
 
 _TO_LOOPS = (
-    ("linalg.*", "convert-linalg-to-loops"),
     ("affine.*", "lower-affine"),
     ("memref.realloc", "expand-realloc"),
     ("vector.mask", "lower-vector-mask"),
@@ -39,11 +38,7 @@ def sanitized(program: Program, origin: bytes | None) -> bytes:
     planner.emulate_gpu(run)
     if run.survey.matching(["affine.*"]):
         run.apply(Step("lower-affine"))
-    for op in queries.operations(run.module):
-        if op.name.startswith("linalg.") and (check := checks.access_check(op.name)):
-            check(Emitter(state, op))
-    _declare(run.module, state)
-    run.edited()
+    _expand_linalg(run, state)
     for pattern, name in _TO_LOOPS:
         if run.survey.matching([pattern]):
             run.apply(Step(name))
@@ -59,6 +54,18 @@ def sanitizer_report() -> Report:
     """It is empty if the worker has been replaced since."""
     findings = shadow.disarm()
     return findings.report() if findings else Report([], [], has_stopped=False)
+
+
+def _expand_linalg(run: PipelineRun, state: Instrumentation) -> None:
+    """Watching for races is slow, so the loops are parallel only if the user's iterator types are in doubt."""
+    ops = [op for op in queries.operations(run.module) if op.name.startswith("linalg.")]
+    for op in ops:
+        if check := checks.access_check(op.name):
+            check(Emitter(state, op))
+    if ops:
+        may_race = any(state.sites.of(op).name == "linalg.generic" and races.shares_output(op) for op in ops)
+        _declare(run.module, state)
+        run.apply(Step("convert-linalg-to-parallel-loops" if may_race else "convert-linalg-to-loops"))
 
 
 def _declare(module: Module, state: Instrumentation) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from imlir.shared import queries
 from imlir.shared.bindings import ir
 from imlir.shared.errors import Span
-from imlir.shared.ir_types import Location, Module, Operation
+from imlir.shared.ir_types import Location, Module, Operation, Value
 from imlir.shared.syntax import names
 from imlir.shared.syntax.tokens import STRING, unquoted
 
@@ -31,6 +31,8 @@ class UserOp:
     """It stores to a buffer of the user's, and not to one that bufferization has made."""
     must_free: bool
     """What it allocates is the user's to free."""
+    operands: tuple[str | None, ...]
+    """Their names."""
     in_stage: str | None = None
     """The name of the stage's op, where that is another."""
 
@@ -49,7 +51,14 @@ def described(op: Operation) -> UserOp:
     has_tensors = any(map(queries.is_tensor, types))
     is_store = bool(_STORES.fullmatch(op.name)) and not has_tensors
     label = label_of(op.location) if op.results else None
-    return UserOp(op.name, label, queries.span_of(op.location), is_store, op.name in _ALLOCATIONS and not has_tensors)
+    must_free = op.name in _ALLOCATIONS and not has_tensors
+    operands = tuple(map(_name_of, op.operands)) if any(isinstance(t, ir.ShapedType) for t in types) else ()
+    return UserOp(op.name, label, queries.span_of(op.location), is_store, must_free, operands)
+
+
+def _name_of(value: Value) -> str | None:
+    maker = queries.producer(value)
+    return label_of(value.location) if maker is None or len(maker.results) == 1 else None
 
 
 def _is_implicit(op: Operation) -> bool:
@@ -70,11 +79,11 @@ class Sites:
                 at_span[user.span].append(user)
         self._ops: list[UserOp] = []
         variants: dict[tuple[UserOp, str], UserOp] = {}
-        for op in queries.operations(module)[1:]:
-            if _is_implicit(op):
+        # All are described before any location is changed.
+        for op, user in [(op, None if _is_implicit(op) else described(op)) for op in queries.operations(module)[1:]]:
+            if user is None:
                 op.location = op.parent.location
                 continue
-            user = described(op)
             if candidates := at_span.get(user.span):
                 user = min(candidates, key=lambda other: (other.name != op.name, other.name.endswith(".constant")))
                 if user.name != op.name:

@@ -35,6 +35,7 @@ _MOVES = {
 }
 """Ops that only move lanes, each with how many of its first operands hold data. The same op moves the shadows."""
 _POISON = ("ub.poison", "llvm.mlir.poison", "llvm.mlir.undef")
+_ON_ADDRESSES = ("llvm.add", "llvm.sub", "llvm.mul")
 _ABSORBING = {"arith.andi": 0, "llvm.and": 0, "arith.ori": -1, "llvm.or": -1}
 _PROMISES = ("fastmath", "fastmathFlags", "overflowFlags", "isExact", "nonNeg", "isDisjoint")
 
@@ -71,7 +72,9 @@ def follow(before: Emitter, after: Emitter) -> None:
         _freeze(after, op.result)
         return
     shadows.update(zip(op.results, _inherited(before), strict=True))
-    if conditions := guards.poison_conditions(op):
+    # Lowering promises that its own arithmetic on addresses does not overflow. The bounds are checked instead.
+    is_address = op.name in _ON_ADDRESSES and not before.state.sites.of(op).name.startswith(("arith.", "llvm."))
+    if not is_address and (conditions := guards.poison_conditions(op)):
         for holds, words in conditions:
             for result in op.results:
                 shadows[result] = _poisoned(before, result, holds, words)

@@ -10,7 +10,7 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from imlir.client.deadline import Overdue
@@ -26,8 +26,8 @@ GENERIC = ("--mlir-print-op-generic", "--mlir-print-debuginfo", "--mlir-print-lo
 """The form in which IR goes between two builds of MLIR. An alias inside an unknown attribute would not survive."""
 _SECONDS_FOR_HELP = 20.0
 _LAST_WORDS = 1500
-_helps: dict[str, tuple[tuple[int, ...], Help]] = {}
-"""By path, each with the state of the file that gave it."""
+_helps: dict[str, tuple[Hashable, Help]] = {}
+"""By path, each with the build that gave it."""
 
 
 def spelled(value: str) -> str:
@@ -69,10 +69,14 @@ class Tool:
         raise Error(f"`{self.program}` is " + ("a folder" if os.path.isdir(self.program) else "not executable"))
 
     @property
+    def build(self) -> Hashable:
+        """Another once the file has been written again."""
+        file = os.stat(self.path)
+        return file.st_ino, file.st_size, file.st_mtime_ns
+
+    @property
     def help(self) -> Help:
-        path = self.path
-        file = os.stat(path)
-        state = (file.st_ino, file.st_size, file.st_mtime_ns)
+        path, state = self.path, self.build
         if path not in _helps or _helps[path][0] != state:
             ending = replace(self, timeout=_SECONDS_FOR_HELP).run(["--help"], b"", lambda: f"starting `{self.name}`")
             found = tool_output.read_help(ending.output.decode(errors="replace"))
@@ -90,6 +94,10 @@ class Tool:
         """A script, or a program whose passes lie in a library, changes while its own file does not."""
         _helps.pop(self.path, None)
         return self.help
+
+    def dialects(self) -> list[str]:
+        ending = self.run(["--show-dialects"], b"", lambda: f"starting `{self.name}`")
+        return re.findall(r"\w+", ending.output.decode(errors="replace").partition(":")[2])
 
     @property
     def flags(self) -> list[str]:

@@ -12,11 +12,12 @@ from imlir.intrinsics.decorator import Intrinsic, signatures
 from imlir.intrinsics.named_ops import EXAMPLE_RANK, NamedOp, example
 from imlir.language import hints, op_docs
 from imlir.shared import bindings, catalog
-from imlir.shared.errors import Error, did_you_mean
+from imlir.shared.errors import Error, did_you_mean, printable
 from imlir.shared.protocol import requests
 from imlir.shared.syntax import old_syntax, pipelines
 from imlir.shared.syntax.names import UNIQUE_PREFIX
 from imlir.shared.syntax.pipelines import Step
+from imlir.shared.syntax.tool_output import PassHelp
 from imlir.views.view import ACCENT, FAINT, STRONG, View, code, table
 
 _WIDTH = 100
@@ -35,6 +36,12 @@ def of(core: Core, name: str) -> View:
         raise Error(f"there is no intrinsic `{name}`", help=did_you_mean(name, known))
     if definition := core.store.dialects.get(first):
         return code(core.worker.call("printing", requests.print_module(definition)))
+    if found := core.passes.help_of(name):
+        return _pass_of_tool(name, found)
+    if (tool := core.tool) and not op_docs.names_in(first) and first in tool.dialects():
+        return View.of(
+            (STRONG, name), f"\n`{tool.name}` has the dialect `{first}`, but cannot list or describe its ops."
+        )
     if "." in name:
         return _op(name)
     if names := op_docs.names_in(name):
@@ -102,7 +109,21 @@ def _op(name: str) -> View:
     return View.lines([View.of((STRONG, name)), table(rows, "  "), View.of("\n", *parts)])
 
 
+def _pass_of_tool(name: str, found: PassHelp) -> View:
+    head = View.of((STRONG, f"{'pipeline' if found.is_pipeline else 'pass'} {name}"), "\n", printable(found.summary))
+    if not found.options:
+        return View.lines([head, View.of((FAINT, "it shows no options"))])
+    lines = [head, View.of((ACCENT, "options"))]
+    for key, option in found.options.items():
+        values = "|".join(option.choices) or (f"<{option.type}>" if option.type else "true|false")
+        about = textwrap.fill(option.summary, _WIDTH, initial_indent="      ", subsequent_indent="      ")
+        lines.append(View.of(printable(f"  {key}={values}\n"), (FAINT, printable(about))))
+    return View.lines([*lines, View.of((FAINT, f"write them as `{name}{{{next(iter(found.options))}=...}}`"))])
+
+
 def _pass(core: Core, name: str) -> View:
+    if (tool := core.tool) and name not in catalog.names():
+        raise Error(f"unknown pass `{name}`", help=did_you_mean(name, {*tool.help.passes, *catalog.names()}))
     steps = pipelines.parse(core.worker.call(f"looking up `{name}`", requests.options_of(name)))
     head = View.of((STRONG, f"pass {name}"), "\n", core.passes.extensions.find(Step(name)).summary)
     if [step.name for step in steps] != [name]:

@@ -116,6 +116,7 @@ class Assistant:
         dialect = name.partition(".")[0]
         is_python = dialect in self._core.namespace or name in vars(builtins)
         is_pass = name in catalog.bundled() or name in self._core.passes.functions
+        is_pass = is_pass or name in in_commands.passes_of_tool(self._core)
         return (is_pass or f"{dialect}." in vocabulary.dialects()) and not is_python
 
     def preview(self, cell: str, cursor: int) -> Future[View]:

@@ -38,7 +38,14 @@ def ops(store: Store, fragment: str) -> dict[str, str]:
     if not has_dot:
         return vocabulary.dialects() | plain((f"{name}." for name in store.dialects), "your own dialect")
     own = generic.irdl_ops(store.dialects[dialect]) if dialect in store.dialects else []
-    return vocabulary.ops_of(dialect) or plain((f"{dialect}.{name}" for name in own), "your own op")
+    known = vocabulary.ops_of(dialect) or plain((f"{dialect}.{name}" for name in own), "your own op")
+    return known or plain(_ops_in_use(store, dialect), "used in this session")
+
+
+def _ops_in_use(store: Store, dialect: str) -> list[str]:
+    """A tool cannot list its ops."""
+    texts = (symbol.text for symbol in store.symbols.values() if f'"{dialect}.' in symbol.text)
+    return sorted({name for text in texts for name in generic.op_names(text) if name.startswith(f"{dialect}.")})
 
 
 def intrinsics(variables: Mapping[str, object]) -> dict[str, str]:

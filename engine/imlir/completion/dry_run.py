@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from imlir.client.process import Worker
+from imlir.client.tool import BUNDLED
 from imlir.core.core import Core
 from imlir.language.builder import Builder
 from imlir.language.cells.scan import Piece
@@ -25,6 +26,7 @@ from imlir.shared.protocol.modules import Symbol
 from imlir.shared.syntax.tokens import Brackets, Token, tokenize
 from imlir.shared.typespec import Typespec
 from imlir.store.definitions import Slot
+from imlir.store.settings import Settings
 from imlir.store.store import Store
 
 SOURCE = "the cell"
@@ -52,7 +54,9 @@ class _Arrived(Exception):
 class DryRun(Builder):
     def __init__(self, core: Core) -> None:
         self.worker = Worker(lambda span: span, arena_bytes=64 * _LARGEST_ARRAY)
-        super().__init__(Store(), self.worker, core.settings, core.wrap)
+        # The user's tool takes too long to start for a keystroke.
+        self._settings = Settings(opt=BUNDLED)
+        super().__init__(Store(), self.worker, self._settings, core.wrap)
         self._core = core
         self._outcome = Outcome()
         self._is_sure = True
@@ -84,6 +88,7 @@ class DryRun(Builder):
 
     def _copy_session(self, text: str) -> None:
         session, copy = self._core.store, self.store
+        self._settings.unregistered = self._core.settings.unregistered
         for table in ("names", "symbols", "aliases", "dialects", "module"):
             getattr(copy, table).clear()
             getattr(copy, table).update(getattr(session, table))
@@ -92,7 +97,8 @@ class DryRun(Builder):
         self.inference.user_rules = self._core.builder.inference.user_rules
 
     def _try(self, tokens: list[Token]) -> None:
-        self._outcome.error, self._is_sure = None, True
+        # What the bindings refuse, a tool may accept.
+        self._outcome.error, self._is_sure = None, self._core.tool is None
         try:
             self.unit(tokens, self.scope)
         except Error as error:

@@ -6,12 +6,16 @@ import glob
 import itertools
 import os
 import re
+from collections.abc import Mapping
 
 from imlir.commands import COMMANDS
 from imlir.completion.choices import Completions, intrinsics, ops, plain, typed_symbols, typed_values
+from imlir.completion.vocabulary import shortened
 from imlir.core.core import Core
 from imlir.shared import catalog
+from imlir.shared.errors import Error
 from imlir.shared.protocol import requests
+from imlir.shared.syntax.tool_output import PassHelp
 from imlir.store import settings
 
 _MOST_PATHS = 500
@@ -28,6 +32,8 @@ def complete(core: Core, line: str) -> Completions:
     path = re.fullmatch(r"""(?:\s*@[^\s(]+(?:\(.*\))?\s)?[\s"']*+([^@$][^$]*|)""", arguments)
     if "<path>" in kinds and path and " on " not in path[1]:
         return _paths(path[1])
+    if "<setting>" in kinds and (program := re.fullmatch(r"\s*opt\s+([~./].*|.*/.*)", arguments)):
+        return _paths(program[1])
     if "<pass>" in kinds and (options := _pass_options(core, arguments)):
         return options
     is_python = "<pass>" not in kinds and (arguments.count("(") > arguments.count(")") or "$" in arguments)
@@ -47,9 +53,9 @@ def _arguments(core: Core, kinds: tuple[str, ...], before: list[str], fragment: 
     if "<op>" in kinds:
         known |= ops(core.store, fragment)
     if "<pass>" in kinds:
-        known |= plain(core.passes.functions, "in Python") | {
-            name: row.summary for name, row in catalog.bundled().items()
-        }
+        known |= plain(core.passes.functions, "in Python")
+        known |= {name: row.summary for name, row in catalog.bundled().items()}
+        known |= {name: shortened(row.summary) for name, row in passes_of_tool(core).items()}
     if "<command>" in kinds:
         known |= {name: row.summary for name, row in COMMANDS.items()}
     return known | plain(_words([kind for kind in kinds if not kind.startswith("<")], before))
@@ -67,9 +73,24 @@ def _words(words: list[str], before: list[str]) -> list[str]:
     return [word for word in words if word not in before]
 
 
+def passes_of_tool(core: Core) -> Mapping[str, PassHelp]:
+    """None, while it is being rebuilt."""
+    try:
+        return core.tool.help.passes if core.tool else {}
+    except Error:
+        return {}
+
+
 def _pass_options(core: Core, arguments: str) -> Completions | None:
     """Inside `name{...`, or after `--name=`."""
     found = _OPTIONS.search(arguments[-500:])
+    if found and (offered := passes_of_tool(core).get(found[1])):
+        if not found[2]:
+            return Completions.among({f"{k}=": shortened(o.summary) for k, o in offered.options.items()}, found[3])
+        known = offered.options.get(found[2][:-1])
+        return Completions.among(
+            plain(known.choices or ["true", "false"] * (not known.type) if known else ()), found[3]
+        )
     if found is None or found[1] not in catalog.bundled():
         return None
     name, option, fragment = found.groups()

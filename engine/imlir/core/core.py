@@ -64,6 +64,7 @@ class Core:
     def _start_afresh(self) -> None:
         self.store = Store()
         self.builder = Builder(self.store, self.worker, self.settings, self.wrap)
+        self.builder.committer.has_lowering = self.passes.has_rule_for
         self.evaluator = Evaluator(self.store, self.runner)
         self._callees: dict[str, Callee] = {}
         self._callees_version = 0

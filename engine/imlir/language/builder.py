@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from imlir.client.process import Worker
-from imlir.language import calls, insertion, statements
+from imlir.language import calls, insertion, statements, through_tool
 from imlir.language.aliases import without_aliases
 from imlir.language.commit import Committer
 from imlir.language.expansion import Expander, defined_name
@@ -69,13 +69,23 @@ class Builder:
             resources = [token for token in filled if token.kind == "resources"]
             parts = statements.split([token for token in filled if token.kind != "resources"])
             waiting = [statements.parse(part) for part in without_aliases(parts, self.store, self._worker)]
-            symbols = [s for s in waiting if statements.is_module_level(s) and not self.block]
+            symbols = [s for s in waiting if not self.block and self._is_module_level(s)]
             # The rest of the unit may need a dialect even to be parsed.
             dialects = [symbol for symbol in symbols if symbol.name == modules.DIALECT]
             with self.committer.given(resources, is_alone=len(waiting) == 1):
                 self._define(dialects, scope)
                 waiting, symbols = ([s for s in each if s.name != modules.DIALECT] for each in (waiting, symbols))
                 self._add_in_order(waiting, symbols, scope)
+
+    def _is_module_level(self, statement: Statement) -> bool:
+        """An op of the tool's that neither gives a value nor takes one stands in the module, as an initializer does."""
+        if statements.is_module_level(statement):
+            return True
+        if statement.results or statement.tokens[0].kind not in ("word", "string"):
+            return False
+        if not self.committer.is_foreign(statement.name):
+            return False
+        return not any(token.kind == "value" for token in statement.tokens)
 
     def _add_in_order(self, waiting: list[Statement], symbols: list[Statement], scope: Scope) -> None:
         """Symbols are verified in groups: all those above an op, and the ones below that any of them names."""
@@ -103,7 +113,13 @@ class Builder:
                 raise
             except Error:
                 pass  # It may be in short form. If not, the same error comes again.
-        return self.committer.symbols(self.expander.expand_symbols(group, scope), names)
+        try:
+            return self.committer.symbols(self.expander.expand_symbols(group, scope), names)
+        except Error as error:
+            if not ((tool := self.committer.tool) and through_tool.lacks_types(error) and not _runs_python(tokens)):
+                raise
+        with self.prober.asking(tool):
+            return self.committer.symbols(self.expander.expand_symbols(group, scope), names)
 
     def add(self, statement: Statement, scope: Scope) -> list[Slot]:
         """Build one statement where ops are being built."""
@@ -263,6 +279,11 @@ class Builder:
         text = linking.function(name, inputs, ops, results, span)
         with self.store.transaction():
             self.committer.symbols(generated(text, span or Span("", 0)), [name])
+
+
+def _runs_python(tokens: Sequence[Token]) -> bool:
+    """Such text is expanded only once."""
+    return any(token.kind in ("insertion", "call") for token in tokens)
 
 
 def _as_written(statement: Statement, scope: Scope, store: Store) -> list[Token] | None:

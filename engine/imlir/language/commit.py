@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from imlir.client.process import Worker
 from imlir.client.tool import Tool
-from imlir.language import hints, through_tool
+from imlir.language import hints, op_docs, through_tool
 from imlir.language.statements import Result, assigned
 from imlir.shared.errors import Crash, Error, Note, Span, did_you_mean, pointing_at
 from imlir.shared.protocol import modules, requests, requests_tool
@@ -32,10 +32,17 @@ class Committer:
         self._settings = settings
         self._resources: Sequence[Token] = ()
         self._is_alone = True
+        self.has_lowering: Callable[[str], bool] = lambda op_name: False
+        """Whether a lowering rule of the user's removes such an op."""
 
     @property
     def tool(self) -> Tool | None:
         return self._settings.tool(self._worker.progress, bool(self._store.dialects))
+
+    def is_foreign(self, op_name: str) -> bool:
+        """Whether only the user's tool can know it."""
+        dialect, dot, _ = op_name.partition(".")
+        return bool(self.tool and dot and dialect not in self._store.dialects and not op_docs.names_in(dialect))
 
     @contextmanager
     def given(self, resources: Sequence[Token], is_alone: bool) -> Iterator[None]:
@@ -172,6 +179,11 @@ class Committer:
         names = _result_names(parsed.label, len(parsed.result_types))
         op.results = tuple(Slot(*pair, op.span, op=op) for pair in zip(names, parsed.result_types, strict=True))
         reachable = frozenset(allocation for slot in operands for allocation in slot.memory)
+        # One that may write to a buffer is left to fail, which marks the buffer's contents as unknown.
+        if self.is_foreign(op.name) and not reachable and not self.has_lowering(op.name):
+            op.is_pending = False
+            for slot in op.results:
+                slot.absence = f"imlir cannot run `{op.name}`"
         for slot in op.results:
             if effects.is_memory(str(slot.type)):
                 slot.memory = reachable or frozenset([slot])

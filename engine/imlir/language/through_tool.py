@@ -9,8 +9,8 @@ from imlir.client.process import Worker
 from imlir.client.tool import Tool
 from imlir.shared.errors import Crash, Error
 from imlir.shared.protocol import requests_tool
-from imlir.shared.protocol.modules import Text
-from imlir.shared.syntax import tool_output
+from imlir.shared.protocol.modules import Probed, Text
+from imlir.shared.syntax import generic, tool_output
 
 _UNKNOWN_OP = re.compile(r"custom op '([^']+)' is unknown|unregistered operation '([^']+)' found")
 _UNKNOWN_DIALECT = re.compile(r"Dialect `(\w+)' not found")
@@ -34,3 +34,19 @@ def generic_text(tool: Tool, worker: Worker, source: Text | bytes, doing: str) -
             said = replace(said, message=f"`{tool.name}` has no dialect `{dialect[1]}`", notes=(), help=fix)
         raise Error.of(said) from None
     return text + tool_output.resources(tool.convert(data, [], doing)) if "dense_resource<" in text else text
+
+
+def lacks_types(error: Error) -> bool:
+    """Whether a short form may have stayed short, as it uses the result of an op that only the tool knows."""
+    return bool(re.search(r"expected `(:|->|to)`|but enclosing function", error.diagnostic.message))
+
+
+def probe(tool: Tool, function: str) -> Probed:
+    """The one op in `function`, which need not verify."""
+    flags = ["--mlir-print-op-generic", "--mlir-print-local-scope", "--verify-each=false"]
+    try:
+        module = tool.convert(function.encode(), [*flags, "--mlir-very-unsafe-disable-verifier-on-parsing"], "parsing")
+    except Error as error:
+        return Probed(None, error.diagnostic.message)
+    ops = [op for each in generic.children(module) for op in generic.children(each)]
+    return Probed(generic.read_op(ops[0])) if len(ops) == 1 else Probed(None, "not one op")

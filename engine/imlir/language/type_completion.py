@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from imlir.client.process import Worker
-from imlir.language import short_forms
+from imlir.client.tool import Tool
+from imlir.language import short_forms, through_tool
 from imlir.language.inference import Inference, OpQuery
 from imlir.language.statements import Statement, result_tokens
 from imlir.shared.errors import Crash, Error, MissingResultType, counted
@@ -34,7 +36,17 @@ class Prober:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._parse = worker.remembering(self._parse_in_worker)
+        self._tool: Tool | None = None
         self.type = worker.remembering(self._canonical_type)
+
+    @contextmanager
+    def asking(self, tool: Tool) -> Iterator[None]:
+        """Meanwhile the user's tool is asked about the ops that the bindings lack. Each question starts it."""
+        self._tool = tool
+        try:
+            yield
+        finally:
+            self._tool = None
 
     def probe(self, tokens: Sequence[Token], region: tuple[int, str] | None = None) -> Probe:
         """Parse an op whose values are resolved. Its regions are stubs, but for `region`, an index and a text."""
@@ -50,7 +62,10 @@ class Prober:
             parts.append(" " + text if token.space else text)
         arguments = ", ".join(f"{name}: {slot.type}" for slot, name in slots.items())
         blocks = " ".join(f"{label}:" for label in dict.fromkeys(t.text for t in tokens if t.kind == "label"))
-        answer = self._parse(f"func.func @probe({arguments}) {{{''.join(parts)} {blocks} }}")
+        function = f"func.func @probe({arguments}) {{{''.join(parts)} {blocks} }}"
+        answer = self._parse(function)
+        if self._tool and re.search("not found for custom op|is unknown", answer.complaint):
+            answer = Probe(**vars(through_tool.probe(self._tool, function)))
         if answer.op is None:
             return answer
         by_name = {f"%arg{at}": slot for at, slot in enumerate(slots)}

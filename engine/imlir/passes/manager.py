@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import fnmatch
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from imlir.client.process import Services, Worker
@@ -21,6 +22,7 @@ from imlir.shared.protocol.passes import BYTECODE_MAGIC, Extensions, Rule, Stage
 from imlir.shared.protocol.programs import Program
 from imlir.shared.syntax import pipelines
 from imlir.shared.syntax.pipelines import Step
+from imlir.shared.syntax.tool_output import PassHelp
 
 
 @dataclass
@@ -57,8 +59,27 @@ class Passes:
     """Gives the user's own `opt` tool, if one is set."""
     functions: dict[str, PythonPass] = field(default_factory=dict)
     rules: tuple[Rule, ...] = ()
-    version: int = 0
-    """Goes up with each change that may alter a lowering."""
+    _changes: int = 0
+    _places: dict[Hashable, dict[str, tuple[str, ...]]] = field(default_factory=dict)
+    """For each build of a tool, where it has asked for its passes to be nested."""
+
+    @property
+    def version(self) -> Hashable:
+        """Another after each change that may alter a lowering, such as a new build of a tool that a rule needs."""
+        tool = self._ruling_tool
+        return self._changes, tool and tool.build
+
+    @property
+    def _ruling_tool(self) -> Tool | None:
+        """The tool, if a lowering rule names a pass that only it can have."""
+        is_needed = any(rule.name not in self.functions and rule.name not in catalog.bundled() for rule in self.rules)
+        return self.tool() if is_needed else None
+
+    def tool_was_rebuilt(self) -> None:
+        self._places.clear()
+        if tool := self.tool():
+            tool.reread()
+        self._changes += self._ruling_tool is not None
 
     @property
     def extensions(self) -> Extensions:
@@ -66,7 +87,7 @@ class Passes:
         own = {name: Pass(text or "your own, in Python", "python") for name, text in summaries.items()}
         # The planner has the session run a rule's pass that only the tool has, as it does one in Python.
         ruled = {rule.name for rule in self.rules} - catalog.bundled().keys()
-        offered = tool.help.passes if ruled and (tool := self.tool()) else {}
+        offered = tool.help.passes if (tool := self._ruling_tool) else {}
         return Extensions({n: Pass(offered[n].summary, "python") for n in ruled & offered.keys()} | own, self.rules)
 
     @property
@@ -86,7 +107,7 @@ class Passes:
                 "a pass needs a name of letters, digits and dashes", help='write `@session.define_pass("my-pass")`'
             )
         self.functions[name] = function
-        self.version += 1
+        self._changes += 1
 
     def define_pattern(self, name: str, op_name: str, function: Pattern) -> None:
         is_own = str(op_name).partition(".")[0] in self.worker.dialects
@@ -102,7 +123,15 @@ class Passes:
         for note in pipelines.read(rule.pipeline).notes:
             python.warn(note)
         self.rules = (rule, *(other for other in self.rules if other.pipeline != rule.pipeline))
-        self.version += 1
+        self._changes += 1
+
+    def has_rule_for(self, op_name: str) -> bool:
+        return any(fnmatch.fnmatchcase(op_name, pattern) for rule in self.rules for pattern in rule.removes)
+
+    def help_of(self, name: str) -> PassHelp | None:
+        """If it is the tool that would run the pass."""
+        tool = self.tool()
+        return tool.help.passes.get(name) if tool and name not in self.functions else None
 
     def read(self, pipeline: str) -> pipelines.Reading:
         tool = self.tool()
@@ -117,8 +146,8 @@ class Passes:
         for is_offered, group in itertools.groupby(steps, lambda step: step.name in offered and not step.definition):
             start = recording.records[-1]
             if tool and is_offered:
-                run = ToolRun(tool, as_text(self.worker, start.bytecode), recording.start, recording.finish)
-                run.apply(list(group))
+                source, places = as_text(self.worker, start.bytecode), self._places.setdefault(tool.build, {})
+                ToolRun(tool, source, recording.start, recording.finish, places).apply(list(group))
             else:
                 self._record(recording, "running passes", requests.apply(start, self.extensions, list(group)))
 

@@ -6,11 +6,13 @@ pass that does nothing goes between the steps, on the whole module, and only the
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import itertools
 import re
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,6 +33,8 @@ _IDLER = Step("canonicalize", "max-iterations=0")
 _COUNTS = re.compile(r'(?m)\{\n(?:  ".*" : \d+,?\n)+\}\n')
 _PIPELINE = re.compile(r"Pass Manager with \d+ passes:\n(.*?)\n\n", re.DOTALL)
 _RESOURCE = re.compile(rf"dense_resource<(?!__elided__)([\w.$-]+|{STRING})>")
+_RESTRICTED = re.compile(r"restricted to '([\w.]+)' on .* 'builtin\.module'.*\nfailed to add `([^`]+)`")
+_UNSCHEDULED = re.compile(r"unable to schedule pass '([^']+)' on .* 'builtin\.module'")
 _MOST_NOTES = 20
 
 
@@ -69,18 +73,15 @@ class ToolRun:
         marker = self._marker(steps)
         if marker is None and len(steps) > 1:
             return self._apply_each([step] for step in steps)
-        made = self._attempt(steps, marker)
+        made = self._placed_attempt(steps, marker)
         is_whole = len(made.texts) == len(steps) + 1
         # Without `_COUNTER`, nothing tells which pass said what.
         is_unclear = (made.ending.status == 0 and not is_whole) or (marker is _IDLER and any(made.said))
         if len(steps) > 1 and is_unclear and not made.interrupt:
             return self._apply_each([step] for step in steps)
-        if not made.texts and not made.interrupt:
-            if len(steps) > 1:
-                at = _likeliest(steps, made.ending.said)
-                return self._apply_each([steps[:at], steps[at : at + 1], steps[at + 1 :]])
-            if self._learn_place(steps[0], made.ending.said):
-                return self.apply(steps)
+        if len(steps) > 1 and not made.texts and not made.interrupt:
+            # It ended before its first pass, and need not have said for which.
+            return self._apply_each([steps[: len(steps) // 2], steps[len(steps) // 2 :]])
         for at, (before, after) in enumerate(itertools.pairwise(made.texts)):
             self._finish(steps[at], made, at, before, after)
         if made.ending.status == 0 and is_whole:
@@ -109,6 +110,7 @@ class ToolRun:
         if any(step.nest for step in steps):
             flags = [f"--pass-pipeline=builtin.module({','.join(nested(str(step), step.nest) for step in marked)})"]
         flags += ["--dump-pass-pipeline"] * ("dump-pass-pipeline" in self.tool.help.flags)
+        started = time.time()
         with tempfile.TemporaryDirectory(prefix="imlir-") as folder:
             dumps, result, interrupt = _Dumps(Path(folder), marker), Path(folder, "result"), None
             try:
@@ -123,23 +125,51 @@ class ToolRun:
             files = [*dumps.files(), *[result] * (ending.status == 0 and result.exists())]
             texts = [text for text in map(_ir_in, files) if text]
             times = [file.stat().st_mtime for file in files]
-        if marker is None and texts:
-            texts, times = [self.tool.generic(self.source, "reading the IR").rstrip() + "\n", *texts], times * 2
+        if marker is None and not interrupt:
+            with contextlib.suppress(Error):
+                texts = [self.tool.generic(self.source, "reading the IR").rstrip() + "\n", *texts]
+            times = [started, *times]
         sys.stdout.write(ending.output.decode(errors="replace"))
         said = _PIPELINE.sub("", ending.said, count=1)
         parts = _COUNTS.split(said) if marker is _COUNTER else [said]
         parts = parts[1:] if parts[1:] else [*[""] * (len(texts) - 1 - (ending.status == 0)), said]
         return _Attempt(_as_nested(steps, ending.said), ending, texts, times, parts + [""] * len(steps), interrupt)
 
-    def _learn_place(self, step: Step, said: str) -> bool:
-        if step.nest or step.name in self.places:
-            return False
-        if anchor := re.search(r"restricted to '([\w.]+)'", said):
-            self.places[step.name] = (anchor[1],)
-        elif "unable to schedule pass" in said:
-            # It runs on an interface, such as that of functions.
-            self.places[step.name] = ("any",)
-        return step.name in self.places
+    def _placed_attempt(self, steps: Sequence[Step], marker: Step | None) -> _Attempt:
+        """Only by refusing a pipeline does a tool tell that a pass of it must be nested."""
+        made = self._attempt(steps, marker)
+        while made.ending.status and not made.texts[1:]:
+            self.places |= {new.name: new.nest for old, new in zip(steps, made.steps, strict=True) if not old.nest and new.nest}
+            names = list(dict.fromkeys(step.name for step in steps if not step.nest and step.name not in self.places))
+            if (anchor := _RESTRICTED.search(made.ending.said)) and anchor[2] in names:
+                self.places[anchor[2]] = (anchor[1],)
+                made = self._attempt(steps, marker)
+            elif (refused := _UNSCHEDULED.search(made.ending.said)) and (
+                again := self._with_one_on_any(steps, marker, names, refused[1])
+            ):
+                made = again
+            else:
+                break
+        return made
+
+    def _with_one_on_any(
+        self, steps: Sequence[Step], marker: Step | None, names: list[str], class_name: str
+    ) -> _Attempt | None:
+        """For a pass on an interface, such as that of functions. MLIR names it by its class, and not by its flag."""
+
+        def likeness(name: str) -> float:
+            return difflib.SequenceMatcher(None, name.replace("-", ""), class_name.lower()).ratio()
+
+        for name in sorted(names, key=likeness, reverse=True):
+            self.places[name] = ("any",)
+            made = self._attempt(steps, marker)
+            refused = _UNSCHEDULED.search(made.ending.said)
+            if refused[1] != class_name if refused else made.texts:
+                return made
+            del self.places[name]
+            if made.interrupt:
+                return made
+        return None
 
     def _finish(self, step: Step, made: _Attempt, at: int, before: str, after: str) -> None:
         placed = made.steps[at]
@@ -232,11 +262,3 @@ def _as_nested(steps: Sequence[Step], said: str) -> list[Step]:
     outline = re.sub(r"\{.*\}", "", dumped[1]) if "\n" in dumped[1] else dumped[1]
     nests = {step.name: step.nest for step in reversed(pipelines.parse(outline))}
     return [replace(step, nest=nests.get(step.name, ())) for step in steps]
-
-
-def _likeliest(steps: Sequence[Step], said: str) -> int:
-    """Which step made the tool refuse the pipeline. MLIR names a pass by its class. A wrong guess costs only time."""
-    if named := re.search(r"pass '([^']+)'", said):
-        scores = [difflib.SequenceMatcher(None, s.name.replace("-", ""), named[1].lower()).ratio() for s in steps]
-        return scores.index(max(scores))
-    return len(steps) // 2

@@ -9,11 +9,13 @@ import math
 import re
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from imlir.client.deadline import Overdue, deadline, patience
+from imlir.passes import tool
 from imlir.passes.manager import Recording
 from imlir.shared.errors import Crash, Error, Note, counted
-from imlir.shared.protocol import passes, requests
+from imlir.shared.protocol import passes, requests, requests_tool
 from imlir.shared.protocol.passes import StageRecord
 from imlir.shared.syntax.pipelines import Step
 from imlir.shared.syntax.types import function_type, signature
@@ -26,6 +28,8 @@ from imlir.trace.subject import Subject
 Progress = Callable[[str], None]
 Test = Callable[[StageRecord], bool]
 _LEAST_SECONDS = 0.5
+_HANG_SECONDS = 1.5
+"""A pass that hung is taken to hang again after this long."""
 _COARSE = 4
 """A try costs as much as the program is long, so a long one is first cut in few pieces."""
 
@@ -40,29 +44,34 @@ def reduce(trace: Branch, arguments: Sequence[object], tolerance: Tolerance, say
             raise Error(f"no pass is at fault: the difference comes from the edit at stage {verdict.culprit}")
         small = _of_miscompile(subject, given, step, verdict, tolerance, say)
     elif step := trace.failed:
-        small = _of_failure(subject, trace.stages[-1].record, step, say)
+        small = _of_failure(subject, trace.stages[-1].record, step, isinstance(trace.error, Overdue), say)
     else:
         raise Error("there is nothing to reduce: no pass failed, and no stage differs from the input")
+    start = Snapshot(subject, StageRecord("input", None, "", "", small.bytecode, small.ops))
+    if isinstance(trace.error, Overdue) and not (verdict and verdict.culprit):
+        return Branch([start], Overdue(f"the pass `{step.name}` still does not end"), step)
     try:
-        return Snapshot(subject, StageRecord("input", None, "", "", small.bytecode, small.ops)).run([step])
+        return start.run([step])
     except Error as error:
         return error.trace
 
 
-def _of_failure(subject: Subject, given: StageRecord, step: Step, say: Progress) -> StageRecord:
+def _of_failure(subject: Subject, given: StageRecord, step: Step, has_hung: bool, say: Progress) -> StageRecord:
+    is_of_tool = not step.definition and subject.core.passes.help_of(step.name)
+
     def complaint(record: StageRecord, seconds: float | None) -> str | None:
         try:
-            with deadline(subject.core.worker, seconds):
-                _after(subject, record, step)
+            with deadline(subject.core.worker, None if is_of_tool else seconds):
+                _after(subject, record, step, seconds)
         except Error as error:
             return _gist(error)
         return None
 
     start = time.perf_counter()
-    wanted = complaint(given, None)
+    wanted = complaint(given, _HANG_SECONDS if has_hung else None)
     if wanted is None:
         raise Error(f"the pass `{step.name}` did not fail again on the same input")
-    seconds = patience(time.perf_counter() - start)
+    seconds = _HANG_SECONDS if has_hung else patience(time.perf_counter() - start)
     return _Reducer(subject, given, lambda record: complaint(record, seconds) == wanted, None, say).run()
 
 
@@ -73,8 +82,10 @@ def _of_miscompile(
 
     def miscompiles(record: StageRecord, seconds: float) -> bool:
         try:
+            # The tool has its own limit, and the time that it takes to start is not the program's.
+            made = _after(subject, record, step, patience(seconds)) if core.passes.help_of(step.name) else None
             with deadline(core.worker, seconds):
-                after = _after(subject, record, step)
+                after = made or _after(subject, record, step, None)
                 if not after.changed:
                     return False
                 own = subject.functions(record)[verdict.entry].type or verdict.type
@@ -107,10 +118,11 @@ def _of_miscompile(
     return _Reducer(subject, given, test, verdict.entry, say).run()
 
 
-def _after(subject: Subject, record: StageRecord, step: Step) -> StageRecord:
-    recording = Recording([record])
+def _after(subject: Subject, record: StageRecord, step: Step, seconds: float | None) -> StageRecord:
+    """`seconds` is for the user's tool, if that runs the pass."""
+    recording, own = Recording([record]), subject.core.tool
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        subject.core.passes.apply(recording, [step])
+        subject.core.passes.apply_with(own and replace(own, timeout=seconds or own.timeout), recording, [step])
     return recording.records[-1]
 
 
@@ -151,7 +163,7 @@ class _Reducer:
 
     def _attempt(self, move: str, *arguments: object) -> bool:
         try:
-            candidate = self._worker.call("shrinking", requests.cut(self._best.bytecode, move, arguments))
+            candidate = self._cut(move, arguments)
         except Error:
             return False
         if candidate is None or candidate.ops.total() >= self._size or candidate.bytecode in self._tried:
@@ -161,6 +173,12 @@ class _Reducer:
             self._best = candidate
         self._say(f"{counted(self._size, 'op')} after {counted(len(self._tried), 'try', 'tries')}")
         return is_kept
+
+    def _cut(self, move: str, arguments: tuple[object, ...]) -> StageRecord | None:
+        if not self._best.is_text:
+            return self._worker.call("shrinking", requests.cut(self._best.bytecode, move, arguments))
+        text = self._worker.call("shrinking", requests_tool.cut_text(self._best.bytecode, move, arguments))
+        return tool.record_of(text) if text else None
 
     def _return_early(self) -> None:
         """Look for the first value that is wrong. It serves where types change, so that no op can stand in."""
@@ -183,6 +201,7 @@ class _Reducer:
     def _repeat(self, move: str) -> None:
         """Make `move` at one of its places, until none is left where it helps."""
         while True:
-            found = self._worker.call("shrinking", requests.places(self._best.bytecode, move))
+            places = requests_tool.places_in_text if self._best.is_text else requests.places
+            found = self._worker.call("shrinking", places(self._best.bytecode, move))
             if not any(self._attempt(move, *place) for place in found):
                 return

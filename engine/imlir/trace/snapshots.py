@@ -64,6 +64,9 @@ class Snapshot:
     other than bytecode overrides those.
     """
 
+    _printer: Printer | None = None
+    """Set if the stage was made while a tool was in use."""
+
     def __init__(self, subject: Subject, record: StageRecord, parent: Snapshot | None = None) -> None:
         self.subject, self.core, self.parent = subject, subject.core, parent
         self.record, self.name = record, record.name

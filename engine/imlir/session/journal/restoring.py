@@ -9,21 +9,25 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from imlir.client.tool import BUNDLED
 from imlir.core.core import Core
 from imlir.language.cells.scan import scan
 from imlir.session.interpreter import Interpreter
 from imlir.session.journal import FORMAT, HEADER
 from imlir.session.journal.recording import Entry, fingerprints_of, registries
 from imlir.shared.errors import Error, Span
-from imlir.shared.protocol.modules import DIALECT, Text
+from imlir.shared.protocol import requests, requests_tool
+from imlir.shared.protocol.modules import DIALECT, Parsed, Text
+from imlir.shared.syntax import generic
 from imlir.shared.syntax.names import SESSION_FUNCTION
 from imlir.shared.syntax.python_text import statement_starts
 from imlir.store import linking
 
 _TABLES = ("symbols", "names", "inputs", "aliases", "module", "settings", "variables", "fingerprints")
+_READING = "reading the journal"
 _ARITHMETIC = (ast.Expression, ast.Constant, ast.Name, ast.Load, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop)
 _ASSIGNMENT = re.compile(r"(\w+) *=(?!=)(.*)", re.DOTALL)
 _DEFINITION = re.compile(
@@ -79,11 +83,17 @@ class Past:
 def restore(interpreter: Interpreter, past: Past) -> list[str]:
     """Into a new session. Returns what could not be restored."""
     core = interpreter.core
-    for name, value in past.tables["settings"].items():
-        core.settings.change(name, value)
+    settings = dict(past.tables["settings"])
+    # A tool that was named when this session was started takes the place of the journal's.
+    tool = settings.pop("opt", BUNDLED) if core.settings.opt == BUNDLED else core.settings.opt
+    for name in settings.keys() - {"opt"}:
+        core.settings.change(name, settings[name])
+    core.settings.opt = BUNDLED
     with interpreter.displaying(None), contextlib.redirect_stdout(io.StringIO()):
         _restore_dialects(core, past)
         lost = [*_restore_python(interpreter, past), *_restore_ir(core, past)]
+    # It is not started until it is used.
+    core.settings.opt = tool
     for source, cell in past.typed.items():
         core.sources.add(source, 1, cell)
     interpreter.transcript.cells[:] = past.cells
@@ -190,7 +200,8 @@ def _restore_ir(core: Core, past: Past) -> Iterator[str]:
     names = past.tables["names"]
     try:
         with core.building():
-            returned = iter(core.builder.committer.file(Text(_module(past), file="journal")))
+            for parsed in _parsed(core, past):
+                returned = iter(core.builder.committer.whole(parsed))
             core.store.names.clear()
             for name, group in names.items():
                 core.store.bind(name, slots := tuple(next(returned) for _ in group))
@@ -209,7 +220,25 @@ def _restore_ir(core: Core, past: Past) -> Iterator[str]:
         yield "whatever calls from Python, `:run` or undone ops wrote to buffers and globals"
 
 
-def _module(past: Past) -> str:
+def _parsed(core: Core, past: Past) -> Iterator[Parsed]:
+    """The IR was accepted once, perhaps by a tool that is gone, so its ops need not be known here."""
+    symbols, attributes = past.tables["symbols"].values(), past.tables["module"]
+    function = _function(past)
+    try:
+        yield _parse(core, [*symbols, function], attributes)
+    except Error:
+        # The symbols are in the spelling of a tool's MLIR. Top-level ops need only those that they name.
+        text = linking.module(symbols, attributes)
+        yield core.worker.call(_READING, requests_tool.definitions_in(text, Text(text, file="journal"), None))
+        declarations = linking.declarations(core.store.symbols, generic.references(function))
+        yield replace(_parse(core, [function, declarations], attributes), symbols=[])
+
+
+def _parse(core: Core, parts: list[str], attributes: Entry) -> Parsed:
+    return core.worker.call(_READING, requests.parse(Text(linking.module(parts, attributes), file="journal"), True))
+
+
+def _function(past: Past) -> str:
     """The results of an op that is lost become declared inputs, so that their users can stay."""
     results = {name: declared for op in past.ops for name, declared in op["results"].items()}
     inputs = past.tables["inputs"] | {name: results[name] for op in past.ops if "lost" in op for name in op["results"]}
@@ -222,4 +251,4 @@ def _module(past: Past) -> str:
         *(op["text"] for op in past.ops if "text" in op),
         f'"func.return"({", ".join(named)}) : ({types}) -> ()\n}}',
     ]
-    return linking.module([*past.tables["symbols"].values(), *function], past.tables["module"])
+    return "\n".join(function)

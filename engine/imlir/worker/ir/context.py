@@ -75,6 +75,11 @@ def load(source: str | bytes) -> Module:
         raise Error(f"the bundled MLIR cannot read this stage: {error.diagnostic.message}", help=fix) from None
 
 
+def is_foreign(op_name: str) -> bool:
+    """Whether, inside `without_dialects`, it is an op that only a tool knows."""
+    return ir.Context.current != _context and not _context.is_registered_operation(op_name)
+
+
 @contextmanager
 def without_dialects() -> Iterator[None]:
     """A context that takes the generic form of any build of MLIR, and prints it back as it was."""

@@ -102,7 +102,11 @@ def _cut(module: Module, places: _SourceMap, first: int | None) -> Parsed:
         op = op.operation
         if op.name == "func.func" and queries.symbol_name(op) == SESSION_FUNCTION:
             body.add_function(op, op_text)
-        elif not op.results and (_UNNAMED.fullmatch(op.name) or queries.symbol_name(op)):
+        elif not op.results and (
+            _UNNAMED.fullmatch(op.name)
+            or queries.symbol_name(op)
+            or (not body.positions and context.is_foreign(op.name))
+        ):
             parsed.symbols.append(_symbol(op, places.relocated(op_text), places))
         else:
             parsed.named += body.add(op, op_text)

@@ -7,13 +7,23 @@ from collections.abc import Mapping
 
 from imlir.shared.bindings import ir
 from imlir.shared.errors import Error
+from imlir.shared.ir_types import Module
 from imlir.shared.protocol.modules import Header, Parsed
 from imlir.shared.protocol.passes import BYTECODE_MAGIC
 from imlir.worker.ir import context, editing, parsing, printing
 
 
 def functions(bytecode: bytes) -> dict[str, Header]:
-    module = context.load(bytecode)
+    try:
+        return _functions(context.load(bytecode))
+    except Error as refusal:
+        # Bisecting then passes over a stage that only its tool can read, as it does any that cannot be compiled.
+        with contextlib.suppress(Error), context.without_dialects():
+            return _functions(context.load(bytecode))
+        raise refusal
+
+
+def _functions(module: Module) -> dict[str, Header]:
     return {
         name: Header(str(op.attributes["function_type"]) if kind == "func.func" else None, len(blocks[0].arguments))
         for kind in ("func.func", "llvm.func")

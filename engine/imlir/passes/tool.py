@@ -139,7 +139,9 @@ class ToolRun:
         """Only by refusing a pipeline does a tool tell that a pass of it must be nested."""
         made = self._attempt(steps, marker)
         while made.ending.status and not made.texts[1:]:
-            self.places |= {new.name: new.nest for old, new in zip(steps, made.steps, strict=True) if not old.nest and new.nest}
+            self.places |= {
+                new.name: new.nest for old, new in zip(steps, made.steps, strict=True) if not old.nest and new.nest
+            }
             names = list(dict.fromkeys(step.name for step in steps if not step.nest and step.name not in self.places))
             if (anchor := _RESTRICTED.search(made.ending.said)) and anchor[2] in names:
                 self.places[anchor[2]] = (anchor[1],)

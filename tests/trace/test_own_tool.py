@@ -147,18 +147,18 @@ def test_top_level_names_survive_its_printer(session, build):
 
 def test_a_lowering_rule_may_name_its_pass(session, build, monkeypatch):
     monkeypatch.setattr(interpreter_of(session).core.passes, "rules", ())
-    build()
-    session.execute("""func.func @n(%x: i64) -> i64 {
-      %t = "torch_c.from_i64"(%x) : (i64) -> !torch.int
-      %s = torch.aten.add.int %t, %t : !torch.int, !torch.int -> !torch.int
-      %r = torch_c.to_i64 %s
-      return %r : i64
-    }""")
-    session.add_lowering_rule("convert-torch-to-arith", removes="torch.*")
-    session.add_lowering_rule(
-        "torch-finalizing-backend-type-conversion", removes="torch_c.*", after="convert-torch-to-arith"
-    )
-    assert session["@n"](21) == 42
+    adds_a_pass = """[[ $1 == --help ]] && { real --help; echo "      --lower-toy  - lowers toy"; exit; }
+    [[ "$*" == *lower-toy* ]] && IR=${IR//toy.op/arith.OP}; set -- "${@/lower-toy/cse}" """
+    build(adds_a_pass.replace("OP", "addi"))
+    session.set("unregistered", True)
+    session.execute('func.func @n(%x: i64) -> i64 {\n%r = "toy.op"(%x, %x) : (i64, i64) -> i64\nreturn %r : i64\n}')
+    session.execute('%k = arith.constant 5 : i64\n%early = "toy.op"(%k, %k) : (i64, i64) -> i64')
+    with pytest.raises(imlir.Error, match="imlir cannot run `toy.op`"):
+        int(session["early"])
+    session.add_lowering_rule("lower-toy", removes="toy.*")
+    assert session["@n"](3) == 6
+    build(adds_a_pass.replace("OP", "muli") + "# rebuilt")
+    assert session["@n"](3) == 9
 
 
 def test_blobs_are_kept(session, build):

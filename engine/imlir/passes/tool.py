@@ -182,7 +182,8 @@ class ToolRun:
             notes[_MOST_NOTES:] = [f"and {counted(len(notes) - _MOST_NOTES, 'other')}"]
         record = record_of(after + self._resources(after, placed))
         absent = next((name for name in placed.nest if name != "any" and name not in record.ops), None)
-        self.source = self.source if before == after else record.bytecode
+        # An idle pass then costs no memory.
+        self.source = self.source if record.bytecode == self.source else record.bytecode
         self.finished(
             replace(
                 record,

@@ -20,7 +20,7 @@ def _in_python() -> dict[str, int]:
     # The wheel itself needs this library. It has the helpers for 128-bit integers and for integer powers.
     ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)
     in_python = {**printing.FUNCTIONS, **utilities.FUNCTIONS, **tasks.FUNCTIONS, **calls.FUNCTIONS}
-    addresses = {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in in_python.items()}
+    addresses = native.addresses_of(in_python)
     native.load(addresses)
     return addresses
 

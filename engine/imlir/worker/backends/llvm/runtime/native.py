@@ -25,6 +25,11 @@ def load(imports: Mapping[str, int]) -> None:
     addresses.update(compiled(text, imports))
 
 
+def addresses_of(functions: Mapping[str, Any]) -> dict[str, int]:
+    """Of functions of ctypes."""
+    return {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in functions.items()}
+
+
 def compiled(text: str, imports: Mapping[str, int], opt_level: int = 0) -> dict[str, int]:
     """The address of each function that is not private. The code lives as long as the process."""
     names = re.findall(r"(?m)^func\.func @(\w+)", text)

@@ -18,8 +18,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from imlir.shared import abi
+from imlir.shared import abi, arrays
 from imlir.shared.errors import Error
+from imlir.shared.ir_types import Native
+from imlir.shared.protocol.programs import Program
 from imlir.worker.backends.llvm import runtime
 from imlir.worker.backends.llvm.runtime import calls, native
 from imlir.worker.passes.instrument.sanitizer.findings import Access, Findings
@@ -53,7 +55,8 @@ def _table(rows: int, columns: int) -> Words:
 
 
 class _Shadow:
-    def __init__(self, findings: Findings, frame: abi.Frame, pointers: int) -> None:
+    def __init__(self, findings: Findings, program: Program, pointers: int) -> None:
+        frame = abi.Frame(program.inputs, program.results)
         count = len(findings.points) + 1
         self._findings, self._frame = findings, frame
         self._chunks: dict[int, mmap.mmap] = {}
@@ -69,6 +72,7 @@ class _Shadow:
         self._quarantined = 0
         self._has_entered = False
         self._arguments, self._results = frame.unpack_arguments(pointers)
+        self._is_shared = [arrays.value_type(text).is_memref for text in program.inputs]
         for memory in self._arguments:
             if isinstance(memory, abi.Memory) and memory.array.size:
                 low, high = np.lib.array_utils.byte_bounds(memory.array)
@@ -124,7 +128,7 @@ class _Shadow:
 
     def find_extent(self, address: int, cell: int) -> None:
         block = self._block_at(address)
-        (ctypes.c_int64 * 2).from_address(cell)[:] = (block.start, block.start + block.size) if block else (0, -1)
+        (ctypes.c_int64 * 2).from_address(cell)[:] = [block.start, block.start + block.size] if block else [0, -1]
 
     def reached(self, point: int, record: int) -> bool:
         origin, *numbers = self._records[record].tolist()
@@ -155,7 +159,11 @@ class _Shadow:
 
     def returned(self) -> None:
         results = self._frame.unpack_results(self._results)
-        for noun, values in (("result", results), ("argument", self._arguments)):
+        # The buffer of a tensor argument is scratch space once it has been read.
+        buffers = [
+            value if is_shared else None for value, is_shared in zip(self._arguments, self._is_shared, strict=True)
+        ]
+        for noun, values in (("result", results), ("argument", buffers)):
             for number, value in enumerate(values, 1):
                 self.escape(value.view.base if isinstance(value, abi.Memory) else value if type(value) is int else 0)
                 if isinstance(value, abi.Memory):
@@ -231,13 +239,13 @@ class _Shadow:
                 self._chunks[number].madvise(mmap.MADV_DONTNEED, _EXTENTS, _CHUNK)
 
 
-_armed: list[tuple[Findings, abi.Frame]] = []
+_armed: list[tuple[Findings, Program]] = []
 
 
-def arm(findings: Findings, frame: abi.Frame) -> None:
+def arm(findings: Findings, program: Program) -> None:
     """The next instrumented program that is called reports to `findings`."""
     _load()
-    _armed[:] = [(findings, frame)]
+    _armed[:] = [(findings, program)]
 
 
 def disarm() -> Findings | None:
@@ -254,7 +262,7 @@ def _shadow() -> _Shadow:
     return call.watcher
 
 
-def _callback(method: Callable[..., int | None], arity: int) -> Callable[..., int]:
+def _callback(method: Callable[..., int | None], arity: int) -> Native:
     def run(*numbers: int) -> int:
         try:
             return method(_shadow(), *numbers) or 0
@@ -284,7 +292,7 @@ _CALLBACKS = {
 
 @functools.cache
 def _load() -> None:
-    addresses = {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in _CALLBACKS.items()}
+    addresses = native.addresses_of(_CALLBACKS)
     imports = {**addresses, "imlir_fail": runtime.symbols()["imlir_fail"]}
     text = Path(__file__).with_name("shadow.mlir").read_text(encoding="utf-8")
     native.addresses.update(addresses | native.compiled(text, imports, opt_level=2))

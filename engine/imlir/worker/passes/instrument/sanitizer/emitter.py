@@ -77,7 +77,8 @@ class Emitter(checks.Site):
         return len(self.state.findings.points) - 1
 
     def runtime(self, name: str, words: Iterable[Operand], *shadows: Value, results: Sequence[str] = ()) -> Operation:
-        operands = [*map(self.word, words), *shadows]
+        zero = self.constant(0, "i64")
+        operands = [*(zero if isinstance(word, int) and not word else self.word(word) for word in words), *shadows]
         types, result = ", ".join(str(value.type) for value in operands), "".join(f" -> {t}" for t in results)
         self.state.declarations[name] = f"llvm.func @{RUNTIME}{name}({types}){result}"
         return self.llvm_call(RUNTIME + name, operands, results)

@@ -6,6 +6,8 @@ of a function's argument or result goes through a global. So no op changes its s
 
 from __future__ import annotations
 
+import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -35,6 +37,8 @@ _BRANCHES = re.compile(r"(cf|llvm)\.(br|cond_br|switch)")
 _CALLS = ("func.call", "func.call_indirect", "llvm.call")
 _PRINTS = re.compile(r"(_mlir_ciface_)?print([A-Z]\w*|f)|puts|putchar")
 _READERS = re.compile(r"(_mlir_ciface_)?verifyMemRef\w+")
+_GENERATED = "__mlir_math_"
+"""Upstream's functions for powers, which square their base once more than they need to."""
 _SIZE_OPERANDS = {"malloc": [0], "aligned_alloc": [1], "calloc": [0, 1]}
 
 
@@ -68,7 +72,8 @@ class Flow:
         blocks = list(_blocks_in(function))
         bodies = [queries.ops_of(block) for block in blocks]
         # Before any op gets further uses.
-        for op in (op for body in bodies for op in body):
+        is_generated = str(queries.symbol_name(function)).startswith(_GENERATED)
+        for op in () if is_generated else itertools.chain(*bodies):
             if (entering := floats.sources(self._state.sites, op)) is not None:
                 self._entering[op.results[0]] = entering
         start, arguments = Emitter(self._state, function, bodies[0][0]), list(blocks[0].arguments)
@@ -215,7 +220,8 @@ class Flow:
         if self._is_outermost is not None:
             shadows: list[Shadow] = [at.shadow(value) for value in operands]
             shadows += [shadow for value in operands for shadow in values.members(at, value).values()]
-            at.when(self._is_outermost, lambda: [at.reach(shadow, "a result") for shadow in shadows])
+            for shadow in filter(None, shadows):
+                at.when(self._is_outermost, functools.partial(at.reach, shadow, "a result"))
 
     def _call(self, before: Emitter, after: Emitter) -> None:
         op = before.subject

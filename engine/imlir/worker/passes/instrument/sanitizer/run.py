@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from imlir.shared import abi, queries
+from imlir.shared import queries
 from imlir.shared.bindings import ir
 from imlir.shared.ir_types import Module, Operation, Value
 from imlir.shared.protocol.findings import Report
@@ -33,7 +33,9 @@ def sanitized(program: Program, origin: bytes | None) -> bytes:
     run = PipelineRun.of(program)
     llvm_edits.refuse_instrumented(run.module)
     state = Instrumentation(Sites(run.module, context.load(origin) if origin else None))
-    _keep_from_folding(run.module)
+    # The sparsifier needs some ops on constant tensors to be folded.
+    _keep_from_folding(run.module, with_tensors=not run.survey.matching(["*"], "sparse"))
+    run.edited()
     planner.lower(run, "memref")
     planner.emulate_gpu(run)
     if run.survey.matching(["affine.*"]):
@@ -46,7 +48,7 @@ def sanitized(program: Program, origin: bytes | None) -> bytes:
     _declare(run.module, state)
     run.module.operation.attributes[checks.SANITIZED] = ir.UnitAttr.get()
     run.module.operation.verify()
-    shadow.arm(state.findings, abi.Frame(program.inputs, program.results))
+    shadow.arm(state.findings, program)
     return bytecode_of(run.module)
 
 
@@ -72,10 +74,11 @@ def _declare(module: Module, state: Instrumentation) -> None:
     editing.append_text(module, "\n".join(state.declarations.values()))
 
 
-def _keep_from_folding(module: Module) -> None:
+def _keep_from_folding(module: Module, with_tensors: bool) -> None:
     """Passes fold an op on constants as they go, and its NaN or poison would then be a constant like any other."""
     for op in queries.operations(module):
-        if _has_constant_operands(op) and (floats.can_overflow(op) or guards.poison_rules(op.name)):
+        may_fail = _has_constant_operands(op) and (floats.can_overflow(op) or guards.poison_rules(op.name))
+        if may_fail and (with_tensors or not queries.is_tensor(op.operands[0].type)):
             op.operands[0] = _opaque(Builder(op), op.operands[0])
 
 
@@ -85,7 +88,7 @@ def _has_constant_operands(op: Operation) -> bool:
 
 
 def _opaque(at: Builder, value: Value) -> Value:
-    if isinstance(value.type, ir.RankedTensorType) and not value.type.encoding:
+    if isinstance(value.type, ir.RankedTensorType):
         return at.value("bufferization.alloc_tensor", [value], value.type, operandSegmentSizes=segments(0, 1, 0))
     is_llvm_type = isinstance(value.type, ir.IntegerType) or queries.is_one_of(value.type, "f16", "bf16", "f32", "f64")
     return at.value("llvm.freeze", [value], value.type) if is_llvm_type else value

@@ -75,8 +75,8 @@ class Sites:
         """`origin` is the input of the trace, if `module` is a later stage."""
         at_span: dict[Span | None, list[UserOp]] = defaultdict(list)
         for op in queries.operations(origin)[1:] if origin else ():
-            if not _is_implicit(op) and (user := described(op)).span:
-                at_span[user.span].append(user)
+            if not _is_implicit(op) and (written := described(op)).span:
+                at_span[written.span].append(written)
         self._ops: list[UserOp] = []
         variants: dict[tuple[UserOp, str], UserOp] = {}
         # All are described before any location is changed.

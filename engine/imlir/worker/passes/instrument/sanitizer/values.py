@@ -162,7 +162,8 @@ def _moved(at: Emitter) -> list[Shadow]:
     data, positions = list(op.operands)[:count], list(op.operands)[count:]
     attributes = dict(op.attributes.items())
     if "mask" in attributes:  # A lane of -1 would make the shadow itself poison.
-        attributes["mask"] = type(attributes["mask"]).get([max(lane, 0) for lane in attributes["mask"]])
+        array = ir.DenseI32ArrayAttr if op.name.startswith("llvm.") else ir.DenseI64ArrayAttr
+        attributes["mask"] = array.get([max(lane, 0) for lane in attributes["mask"]])
     if op.name.startswith("llvm.") and positions:
         limit = at.constant(lanes(op.operands[0].type) - 1, positions[0].type)
         positions = [at.binary("minui", positions[0], limit)]

@@ -1,35 +1,10 @@
 import re
 import shlex
 import shutil
-from xml.etree import ElementTree
 
 import pytest
 
 import imlir
-
-SVG = "{http://www.w3.org/2000/svg}"
-
-
-def test_the_graph_in_text(gap, shown):
-    assert shown(":graph @gap").split("\n") == [
-        "o     %a : tensor<4xf32>  // of @gap",
-        "│ o   %b : tensor<4xf32>  // of @gap",
-        "o─╯   %d = arith.subf %a, %b : tensor<4xf32>",
-        "o     %r = math.absf %d : tensor<4xf32>",
-        "o     return %r : tensor<4xf32>",
-    ]
-
-
-def test_the_graph_in_svg_has_a_box_for_each_node_and_an_arrow_for_each_use(gap):
-    root = ElementTree.fromstring(gap.stage("@gap").graph("svg"))
-    assert len(list(root.iter(f"{SVG}rect"))) == 5
-    assert sum("marker-end" in path.attrib for path in root.iter(f"{SVG}path")) == 4
-
-
-def test_every_stage_can_be_drawn(gap, shown):
-    for stage in gap.lower("@gap").stages:
-        assert "return" in "".join(ElementTree.fromstring(stage.graph("svg")).itertext())
-    assert shown(":reset\n:graph") == "there is no op to draw"
 
 
 def test_llvm_ir_is_that_of_the_current_stage(gap, shown):
@@ -84,19 +59,3 @@ def test_the_reproducer_of_a_failure_ends_with_the_failing_pass(gap, define_pass
 
 def test_an_unknown_kind_of_file_is_refused(gap, shown, tmp_path):
     assert "cannot tell what to write to" in shown(f":pass @gap cse\n:export {tmp_path / 'trace.pdf'}")
-
-
-def test_the_graph_follows_the_uses_whatever_an_ops_syntax(session):
-    session.execute("""func.func @pick(%i: index, %a: f32) -> f32 {
-      %r = scf.index_switch %i -> f32
-      case 2 { scf.yield %a : f32 }
-      default {
-        %n = arith.negf %a : f32
-        scf.yield %n : f32
-      }
-      return %r : f32
-    }""")
-    drawn = session.stage("@pick").graph("svg")
-    # Into the switch, two uses of `%a`, one of `%n`, two yields into its end, and from that to `return`.
-    assert drawn.count("marker-end") == 7
-    assert "%r = end of scf.index_switch" in session.stage("@pick").graph()

@@ -1,36 +1,84 @@
-"""A dataflow graph, drawn in characters or as SVG."""
+"""A dataflow graph, drawn in characters, as one picture, or as boxes that fold."""
 
 from __future__ import annotations
 
 import base64
-import html
-import itertools
-import statistics
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import cast
 
-from imlir.shared.errors import printable
+from imlir.shared.errors import Error
+from imlir.shared.protocol.graphs import Box, BoxedNode
 from imlir.shared.protocol.modules import Node
+from imlir.trace.views import pictures
 from imlir.views import view
 from imlir.views.view import ACCENT, FAINT, View
 
-LARGEST_DRAWING = 400
+LARGEST_PICTURE, LARGEST_GRAPH = 400, 2000
+"""In nodes: what one picture in a notebook may have, and what is laid out at all."""
 _MOST_LANES = 32
-_CHARACTER, _HEIGHT, _GAP, _RISE, _MARGIN = 7.3, 38, 18, 34, 12
-_LONGEST_LABEL = 36
-# Dark text on light boxes, joined by grey, reads on any background.
-_FILLS = {"op": "#e3edfb", "argument": "#e0f3e4", "region": "#fbeedb"}
+_HINT = "draw one `%value` or `@function`"
 
 
 def shown(nodes: Sequence[Node]) -> View:
-    text = view.folded(lanes(nodes), "draw one `%value` or `@function`")
-    return text if len(nodes) > LARGEST_DRAWING else View(text.pieces, lambda: _image(nodes))
+    text = view.folded(lanes(nodes), _HINT)
+    return text if len(nodes) > LARGEST_GRAPH else View(text.pieces, functools.cache(lambda: _page(_boxed(nodes))))
 
 
-def _image(nodes: Sequence[Node]) -> str:
-    """An untrusted notebook loses inline SVG, but keeps an image."""
-    source = f"data:image/svg+xml;base64,{base64.b64encode(svg(nodes).encode()).decode()}"
-    return f'<img src="{source}" alt="dataflow graph" style="max-width:100%">'
+def svg(nodes: Sequence[Node]) -> str:
+    if len(nodes) > LARGEST_GRAPH:
+        raise Error(f"a picture holds {LARGEST_GRAPH:,} nodes at most, and this graph has {len(nodes):,}", help=_HINT)
+    return pictures.svg(_boxed(nodes), range(len(nodes)))
+
+
+def _boxed(nodes: Sequence[Node]) -> Sequence[BoxedNode]:
+    return cast(Sequence[BoxedNode], nodes)
+
+
+def _page(nodes: Sequence[BoxedNode]) -> str:
+    """A small graph starts as one picture, and a large one with its regions folded."""
+    everything = range(len(nodes))
+    folding = _folding(nodes, everything, 0)
+    if len(nodes) > LARGEST_PICTURE or not any(node.kind == "region" for node in nodes):
+        return folding
+    whole = _image(pictures.svg(nodes, everything))
+    if len(nodes) <= pictures.SMALL:
+        return whole + view.details(View.of((FAINT, "region by region")), folding)
+    return folding + view.details(View.of((FAINT, "all in one picture")), whole)
+
+
+def _folding(nodes: Sequence[BoxedNode], members: Sequence[int], depth: int) -> str:
+    """A picture of one level, in which each op with regions is one node; and below it a fold for each of those."""
+    groups = pictures.groups(nodes, members, depth)
+    own = [at for box, run in groups if box is None for at in run]
+    inner = [(box, run) for box, run in groups if box]
+    # The outer loops of a nest hold nothing else to draw.
+    is_bare = not own or (len(inner) == 1 and own == members[:1] and nodes[own[0]].kind == "region")
+    if is_bare:
+        picture = ""
+    elif len(own) + len(inner) > LARGEST_PICTURE:
+        picture = view.folded_code("\n".join(nodes[at].text for at in own), _HINT).html
+    else:
+        picture = _image(pictures.svg(nodes, members, depth, folds=True))
+    is_open = len(inner) == 1 or len(nodes) <= pictures.SMALL
+    return picture + "".join(
+        _fold(nodes, box, run, "" if is_bare else f"[{number}] ", is_open) for number, (box, run) in enumerate(inner, 1)
+    )
+
+
+def _fold(nodes: Sequence[BoxedNode], box: Box, members: Sequence[int], number: str, is_open: bool) -> str:
+    first = nodes[members[0]]
+    is_op = first.kind == "region" and first.boxes[-1] == box
+    title = f"{box.label} ({first.detail})" if is_op and first.detail else box.label
+    summary = View.of((FAINT, number), view.code(title), (FAINT, f"   {pictures.size_of(nodes, members)}"))
+    fold = view.details(summary, _folding(nodes, members, first.boxes.index(box) + 1), is_open)
+    return f'<div style="border:1px solid #888;border-radius:6px;padding:2px 6px;margin:3px 0">{fold}</div>'
+
+
+def _image(drawing: str) -> str:
+    """An untrusted notebook loses inline SVG, but keeps an image. A wide one scrolls, as shrinking it would blur it."""
+    source = f"data:image/svg+xml;base64,{base64.b64encode(drawing.encode()).decode()}"
+    return f'<div style="overflow:auto"><img src="{source}" alt="dataflow graph" style="max-width:none"></div>'
 
 
 def lanes(nodes: Sequence[Node]) -> View:
@@ -58,110 +106,12 @@ def lanes(nodes: Sequence[Node]) -> View:
         rows.append(cells.rstrip())
     width = max(map(len, rows), default=0)
     return View.lines(
-        View.of([(ACCENT if c == "o" else FAINT, c) for c in row], " " * (width - len(row) + 1), view.code(node.text))
+        View.of([(ACCENT if c == "o" else FAINT, c) for c in row], " " * (width - len(row) + 1), _line(node, nodes))
         for row, node in zip(rows, nodes, strict=True)
     )
 
 
-@dataclass(eq=False)
-class _Spot:
-    """A node's box, or a point where an edge crosses a layer."""
-
-    layer: int
-    width: float = 0
-    x: float = 0
-    above: list[_Spot] = field(default_factory=list)
-    below: list[_Spot] = field(default_factory=list)
-
-    @property
-    def top(self) -> int:
-        return _MARGIN + self.layer * (_HEIGHT + _RISE)
-
-
-def svg(nodes: Sequence[Node]) -> str:
-    boxes, spots = _layered(nodes)
-    _place(spots)
-    width = max((spot.x + spot.width / 2 for spot in spots), default=0) + _MARGIN
-    height = max((spot.top for spot in spots), default=0) + _HEIGHT + _MARGIN
-    edges = "".join(_edge(source, spot) for spot in spots for source in spot.above)
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height}"'
-        f' viewBox="0 0 {width:.0f} {height}" font-family="monospace" font-size="12" text-anchor="middle">'
-        '<marker id="tip" viewBox="0 0 8 8" refX="7" refY="4" markerWidth="6" markerHeight="6" orient="auto">'
-        '<path d="M0 0L8 4L0 8z" fill="#888"/></marker>'
-        f'<g fill="none" stroke="#888" stroke-width="1.2">{edges}</g>{"".join(map(_box, nodes, boxes))}</svg>'
-    )
-
-
-def _labels(node: Node) -> list[str]:
-    labels = [printable(text) for text in (node.title, node.detail) if text]
-    return [text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 3]}..." for text in labels]
-
-
-def _layered(nodes: Sequence[Node]) -> tuple[list[_Spot], list[_Spot]]:
-    """Each node goes below all its inputs, and one that has none just above its first user."""
-    boxes: list[_Spot] = []
-    for node in nodes:
-        layer = max((boxes[source].layer + 1 for source in node.inputs), default=0)
-        boxes.append(_Spot(layer, max(map(len, _labels(node)), default=0) * _CHARACTER + 16))
-    first_use: dict[int, int] = {}
-    for node, box in zip(nodes, boxes, strict=True):
-        for source in node.inputs:
-            first_use[source] = min(first_use.get(source, box.layer), box.layer)
-    for at, layer in first_use.items():
-        if not nodes[at].inputs and nodes[at].kind == "op":
-            boxes[at].layer = layer - 1
-    # All the edges of one value share their way down.
-    ways = {(at, box.layer): box for at, box in enumerate(boxes)}
-    for node, box in zip(nodes, boxes, strict=True):
-        for source in node.inputs:
-            way = [ways.setdefault((source, layer), _Spot(layer)) for layer in range(boxes[source].layer, box.layer)]
-            for upper, lower in itertools.pairwise([*way, box]):
-                if upper not in lower.above:
-                    upper.below.append(lower)
-                    lower.above.append(upper)
-    return boxes, list(ways.values())
-
-
-def _place(spots: Sequence[_Spot]) -> None:
-    """Sweep down and up, drawing each spot towards its neighbours, which undoes most crossings."""
-    layers = [list(group) for _, group in itertools.groupby(sorted(spots, key=lambda s: s.layer), lambda s: s.layer)]
-    for is_downwards in (True, False, True, False, True):
-        for layer in layers if is_downwards else reversed(layers):
-            wanted = {
-                spot: statistics.fmean(other.x for other in (spot.above if is_downwards else spot.below) or [spot])
-                for spot in layer
-            }
-            layer.sort(key=wanted.__getitem__)
-            edge = float("-inf")
-            for spot in layer:
-                spot.x = max(wanted[spot], edge + spot.width / 2)
-                edge = spot.x + spot.width / 2 + _GAP
-            drift = statistics.fmean(spot.x - wanted[spot] for spot in layer)
-            for spot in layer:
-                spot.x -= drift
-    left = min((spot.x - spot.width / 2 for spot in spots), default=0)
-    for spot in spots:
-        spot.x += _MARGIN - left
-
-
-def _edge(upper: _Spot, lower: _Spot) -> str:
-    order = sorted(lower.above, key=lambda spot: spot.x)
-    x = lower.x + lower.width * ((order.index(upper) + 1) / (len(order) + 1) - 0.5)
-    start, middle = upper.top + _HEIGHT, lower.top - _RISE // 2
-    curve = f"M{upper.x:.0f} {start}C{upper.x:.0f} {middle} {x:.0f} {middle} {x:.0f} {lower.top}"
-    return f'<path d="{curve}" marker-end="url(#tip)"/>' if lower.width else f'<path d="{curve}v{_HEIGHT}"/>'
-
-
-def _box(node: Node, spot: _Spot) -> str:
-    labels = _labels(node)
-    texts = "".join(
-        f'<text x="{spot.x:.0f}" y="{spot.top + 30 - 7 * len(labels) + 14 * at}" fill="{("#111", "#555")[at]}">'
-        f"{html.escape(label)}</text>"
-        for at, label in enumerate(labels)
-    )
-    return (
-        f"<g><title>{html.escape(printable(node.text.strip()))}</title>"
-        f'<rect x="{spot.x - spot.width / 2:.0f}" y="{spot.top}" width="{spot.width:.0f}" height="{_HEIGHT}" rx="6"'
-        f' fill="{_FILLS[node.kind]}" stroke="#888"/>{texts}</g>'
-    )
+def _line(node: Node, nodes: Sequence[Node]) -> View:
+    """Lanes run only downwards."""
+    later = "; ".join(nodes[at].text.strip() for at in cast(BoxedNode, node).later_inputs)
+    return view.code(f"{node.text}  // also from below: {later}" if later else node.text)

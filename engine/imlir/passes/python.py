@@ -16,16 +16,18 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from imlir.language.call_sites import python_caller
 from imlir.shared import bindings, queries
 from imlir.shared.bindings import ir, rewrite
 from imlir.shared.errors import Crash, Error, Note, Span, printable
 from imlir.shared.ir_types import Module, Native, Operation
+from imlir.shared.protocol.rewrites import Log, Plan
 from imlir.shared.syntax.names import reworded
 from imlir.shared.syntax.pipelines import Step
 
+T = TypeVar("T")
 PythonPass = Callable[..., object]
 Pattern = Callable[..., object]
 """Given an op and a rewriter."""
@@ -45,6 +47,8 @@ class Patterns:
 
     def __init__(self, patterns: Mapping[tuple[str, str], Pattern] = {}) -> None:
         self._patterns = patterns
+        self.matched: list[str] = []
+        """The name of the pattern of each rewrite so far, which MLIR does not know."""
         self.__doc__ = next((function.__doc__ for function in patterns.values() if function.__doc__), None)
 
     def including(self, op_name: str, function: Pattern) -> Patterns:
@@ -58,7 +62,7 @@ class Patterns:
         patterns, config = rewrite.RewritePatternSet(), rewrite.GreedyRewriteConfig()
         failures: list[Exception] = []
         for (op_name, _), function in self._patterns.items():
-            patterns.add(op_name, functools.partial(_attempt, function, failures))
+            patterns.add(op_name, functools.partial(_attempt, function, failures, self.matched))
         config.enable_folding = config.enable_constant_cse = False
         config.region_simplification_level = rewrite.GreedySimplifyRegionLevel.DISABLED
         config.max_num_rewrites = _MOST_REWRITES + 20 * len(queries.operations(module))
@@ -70,7 +74,7 @@ class Patterns:
             raise failures[0]
 
 
-def _attempt(function: Pattern, failures: list[Exception], op: Native, rewriter: Native) -> bool:
+def _attempt(function: Pattern, failures: list[Exception], matched: list[str], op: Native, rewriter: Native) -> bool:
     """An exception must not unwind through native frames. As MLIR has it, true means that there was no match."""
     if failures:
         return True
@@ -84,6 +88,8 @@ def _attempt(function: Pattern, failures: list[Exception], op: Native, rewriter:
             raise Error("a pattern returned a replacement, which replaces nothing", help=fix)
     except Exception as error:
         failures.append(error)
+    if watched.is_used:
+        matched.append(getattr(function, "__name__", ""))
     return not watched.is_used
 
 
@@ -118,6 +124,31 @@ class _Rewriter:
 
 def run(step: Step, function: PythonPass, bytecode: bytes, dialects: Iterable[str]) -> bytes:
     """`dialects` are the session's own, as IRDL."""
+    return _in_fork(step, dialects, lambda: _outcome(step.name, function, ir.Module.parse(bytecode)))
+
+
+def watch(step: Step, function: PythonPass, bytecode: bytes, dialects: Iterable[str], plan: Plan) -> Log:
+    """Run it again, for its rewrites. What it prints has been seen before."""
+    from imlir.shared import actions, recorder
+
+    def watched() -> Log:
+        module = ir.Module.parse(bytecode)
+        watcher = recorder.Recorder(module, plan)
+        with actions.handled_by(ir.Context.current, watcher.handle):
+            watcher.log.result = _outcome(step.name, function, module)
+        if isinstance(function, Patterns):
+            names = (name for at, name in zip(watcher.log.matches, function.matched, strict=True) if at in plan.after)
+            watcher.log.moments = [
+                moment._replace(event=moment.event and moment.event._replace(name=next(names)))
+                for moment in watcher.log.moments
+            ]
+        return watcher.log
+
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        return _in_fork(step, dialects, watched)
+
+
+def _in_fork(step: Step, dialects: Iterable[str], work: Callable[[], T]) -> T:
     name = step.name
     if step.options:
         raise Error(f"the pass `{name}` is written in Python, and takes no options")
@@ -127,7 +158,7 @@ def run(step: Step, function: PythonPass, bytecode: bytes, dialects: Iterable[st
     with warnings.catch_warnings(action="ignore"):
         child = os.fork()
     if child == 0:
-        _be_the_child(name, function, bytecode, dialects, writing)
+        _be_the_child(work, dialects, writing)
     os.close(writing)
     try:
         with open(reading, "rb") as pipe:
@@ -154,7 +185,7 @@ def _crash(name: str, status: int, dump: str) -> Crash:
     return Crash(f"the pass `{name}` crashed ({str(cause).lower()})", place, help=fix)
 
 
-def _be_the_child(name: str, function: PythonPass, bytecode: bytes, dialects: Iterable[str], pipe: int) -> NoReturn:
+def _be_the_child(work: Callable[[], object], dialects: Iterable[str], pipe: int) -> NoReturn:
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         faulthandler.enable(pipe, all_threads=False)
@@ -165,25 +196,27 @@ def _be_the_child(name: str, function: PythonPass, bytecode: bytes, dialects: It
             ir.Location.unknown(),
         ):
             context.allow_unregistered_dialects = True
-            outcome = _outcome(name, function, bytecode)
+            try:
+                outcome = work()
+            except Error as error:
+                outcome = error
         with open(pipe, "wb") as report:
             pickle.dump((printed.getvalue(), complaints.getvalue(), outcome), report)
     finally:
         os._exit(0)
 
 
-def _outcome(name: str, function: PythonPass, bytecode: bytes) -> bytes | Error:
-    module = ir.Module.parse(bytecode)
+def _outcome(name: str, function: PythonPass, module: Module) -> bytes:
     _guard_walks()
     try:
         module = _result(name, module, function(module))
     except (Exception, SystemExit) as error:
-        return _explained(name, error)
+        raise _explained(name, error) from None
     try:
         module.operation.verify()
     except ir.MLIRError as error:
         said = queries.diagnostic_of(error)
-        return Error(f"the pass `{name}` left IR that does not verify: {reworded(said.message)}", said.span)
+        raise Error(f"the pass `{name}` left IR that does not verify: {reworded(said.message)}", said.span) from None
     return bindings.bytecode(module.operation)
 
 

@@ -2,6 +2,7 @@
 
 __all__ = [
     "abi",
+    "actions",
     "arena",
     "arrays",
     "backends",
@@ -12,6 +13,7 @@ __all__ = [
     "memory_files",
     "protocol",
     "queries",
+    "recorder",
     "stack_overflow",
     "syntax",
     "typespec",

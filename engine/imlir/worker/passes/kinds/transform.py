@@ -21,9 +21,12 @@ check = mlir.check
 
 def run(module: Module, step: Step, source: str, verifies: bool) -> tuple[Module, str]:
     """The script stays outside `module`, so that it cannot match itself."""
-    name = entry_of(step)
+    apply(module, entry_of(step), context.load(source))
+    return module, str(step)
+
+
+def apply(module: Module, name: str, library: Module) -> None:
     serve.announce(f"running the sequence `@{name}`")
-    library = context.load(source)
     sequence = ir.SymbolTable(library.operation)[name]
     try:
         interpreter = bindings.load("_mlir_libs._mlirTransformInterpreter")
@@ -37,7 +40,6 @@ def run(module: Module, step: Step, source: str, verifies: bool) -> tuple[Module
             Note(str(error).split("\n")[0].lower(), queries.span_of(sequence.location))
         ]
         raise Error(f"the sequence `@{name}` failed: {reason.message}", reason.span, notes=notes) from None
-    return module, str(step)
 
 
 def _last_diagnostic(report: str) -> list[Note]:

@@ -13,6 +13,7 @@ import importlib.metadata
 import os
 from collections.abc import Callable, Iterator
 from ctypes import CFUNCTYPE, PYFUNCTYPE, c_bool, c_char_p, c_int, c_size_t, c_void_p
+from typing import Protocol, cast
 
 from imlir.shared import bindings, memory_files
 from imlir.shared.ir_types import Native
@@ -33,7 +34,13 @@ _MATCHED = 8
 
 _CAPSULE = "_CAPIPtr"
 """The bindings' documented way to an object of the C API."""
-_Words = ctypes.POINTER(c_void_p)
+
+
+class _Memory(Protocol):
+    """Read as words."""
+
+    def __getitem__(self, position: int) -> int: ...
+    def __setitem__(self, position: int, word: int | None) -> None: ...
 
 
 class _StringRef(ctypes.Structure):
@@ -43,15 +50,15 @@ class _StringRef(ctypes.Structure):
         return ctypes.string_at(self.data, self.length).decode(errors="replace")
 
 
-_Invoker = CFUNCTYPE(None, c_void_p, _Words, _Words)
+_Invoker = CFUNCTYPE(None, c_void_p, c_void_p, c_void_p)
 _Printer = CFUNCTYPE(None, _StringRef, c_void_p)
 
 
 class Action:
     """It lives only as long as the call of the handler."""
 
-    def __init__(self, action: Native, work: Native) -> None:
-        self._action, self._work = action, work
+    def __init__(self, action: int, work: int) -> None:
+        self._address, self._action, self._work = action, _words(action), _words(work)
         self.has_run = False
 
     @property
@@ -75,7 +82,7 @@ class Action:
         with open(memory_files.create(), "rb") as file:
             construct = "_ZN4llvm14raw_fd_ostreamC1EibbNS_11raw_ostream11OStreamKindE"
             _function(construct, None, c_void_p, c_int, c_bool, c_bool, c_int)(stream, file.fileno(), False, True, 0)
-            PYFUNCTYPE(None, c_void_p, c_void_p)(_words(self._action[0])[_PRINT])(self._action, stream)
+            PYFUNCTYPE(None, c_void_p, c_void_p)(_words(self._action[0])[_PRINT])(self._address, stream)
             _function("_ZN4llvm14raw_fd_ostreamD1Ev", None, c_void_p)(stream)
             return os.pread(file.fileno(), 4096, 0).decode(errors="replace").partition("pattern: ")[2]
 
@@ -97,7 +104,7 @@ def handled_by(context: Native, handler: Callable[[Action], None]) -> Iterator[N
     _library()
     failures: list[BaseException] = []
 
-    def invoke(_: int, work: Native, native: Native) -> None:
+    def invoke(_: int, work: int, native: int) -> None:
         action = Action(native, work)
         try:
             if not failures:
@@ -141,5 +148,5 @@ def _tag(virtual_table: int) -> str:
     return str(PYFUNCTYPE(_StringRef, c_void_p)(_words(virtual_table)[_GET_TAG])(None))
 
 
-def _words(address: int) -> Native:
-    return ctypes.cast(address, _Words)
+def _words(address: int) -> _Memory:
+    return cast(_Memory, ctypes.cast(address, ctypes.POINTER(c_void_p)))

@@ -47,7 +47,7 @@ def why(stage: Snapshot, value: str) -> View:
 
 
 def _stand_ins(name: str, stage: Snapshot, given: Snapshot) -> list[str]:
-    """The last outermost value of `given` from the source line of `name`, which passes have renamed, or bufferization made."""
+    """What stands for `name` in `given`: the last outermost value from the same source line."""
     origins = given.origins()
     known = {**_defined(stage.origins()), **_defined(stage.lineage[0].origins())}
     if name not in known:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from imlir.shared import queries
@@ -227,7 +227,7 @@ class _Analysis:
             return f"{name} is a read-only view of a buffer", "mark its `bufferization.to_tensor` as `writable`"
         if op or root.owner.owner.name != "func.func":
             return f"the buffer of {name} is read-only", None
-        attributes: Sequence[ir.DictAttr] = root.owner.owner.attributes.get("arg_attrs") or ()
+        attributes = root.owner.owner.attributes.get("arg_attrs") or ()
         if attributes and "bufferization.writable" in attributes[root.arg_number]:
             return f"the argument {name} is read-only, being marked `bufferization.writable = false`", None
         return (

@@ -189,6 +189,15 @@ def test_the_tool_gets_its_flags_as_written(lit, tool):
     ).passed
 
 
+def test_an_exported_test_names_the_tool_and_needs_only_its_passes(lit, tool, session, define_pass, tmp_path):
+    trace, path = lit("my-opt %s -cse").cases[0].trace, tmp_path / "out.mlir"
+    trace.export(path, check=True)
+    assert path.read_text().startswith("// RUN: my-opt %s") and session.lit(path).passed
+    define_pass("mine", [], lambda op: None)
+    with pytest.raises(imlir.Error, match="`my-opt` has no pass `mine`"):
+        trace.stages[-1].apply("mine").export(path, check=True)
+
+
 def test_conditions(lit):
     failing = "mlir-opt %s | FileCheck %s"
     assert lit("XFAIL: *", failing).passed and "XPASS" in repr(lit("XFAIL: *", "mlir-opt %s"))

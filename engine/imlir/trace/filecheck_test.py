@@ -10,11 +10,13 @@ from pathlib import Path
 
 from imlir.core import files
 from imlir.core.core import Core
+from imlir.passes.manager import as_text
 from imlir.shared.errors import Error
 from imlir.shared.protocol import requests
 from imlir.shared.syntax.generic import without_outer_module
+from imlir.shared.syntax.pipelines import Step
 from imlir.shared.syntax.tokens import STRING
-from imlir.trace.snapshots import Branch
+from imlir.trace.snapshots import Branch, Snapshot
 
 _NAME = re.compile(rf"{STRING}|(%[\w$.-]+|(?<![\w$.-])[#!][\w$.-]+)")
 _RESULTS = re.compile(r"\s*(?:%[\w$.:-]+(?:, )?)+ = ")
@@ -38,10 +40,7 @@ def _test(trace: Branch, path: Path) -> str:
     first = max((at for at, stage in enumerate(trace.stages) if stage.record.step is None), default=0)
     start, *later = trace.stages[first:]
     core, steps = start.core, [stage.record.step for stage in later if stage.record.step]
-    has_scripts = any(name.startswith("transform.") for name in start.record.ops)
-    libraries = list(dict.fromkeys(step.definition.source for step in steps if step.definition and not has_scripts))
-    source = core.worker.call("printing", requests.printed_with(start.record.bytecode, libraries)) if libraries else ""
-    source = without_outer_module(source or start.text).rstrip("\n") + "\n"
+    source = without_outer_module(_input(start, steps)).rstrip("\n") + "\n"
     if word := _KEYWORD_LIKE.search(source):
         raise Error(f"the IR holds `{word[0]}`, which lit or FileCheck would act on")
 
@@ -60,6 +59,19 @@ def _test(trace: Branch, path: Path) -> str:
     test = f"{command} | FileCheck %s\n{note}\n{_merged(source, checks)}"
     _output(core, path, test)
     return test
+
+
+def _input(start: Snapshot, steps: list[Step]) -> str:
+    core, has_scripts = start.core, any(name.startswith("transform.") for name in start.record.ops)
+    if libraries := dict.fromkeys(step.definition.source for step in steps if step.definition and not has_scripts):
+        return core.worker.call("printing", requests.printed_with(start.record.bytecode, list(libraries)))
+    if tool := core.tool:
+        try:
+            tool.convert(start.text.encode(), [], "reading the test")
+        except Error:
+            # An op that spells its arguments itself prints text that does not parse, once they have the user's names.
+            return tool.convert(as_text(core.worker, start.record.bytecode), [], "printing")
+    return start.text
 
 
 def _output(core: Core, path: Path, test: str) -> str:

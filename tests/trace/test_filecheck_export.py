@@ -57,3 +57,15 @@ def test_what_would_not_pass_is_not_written(session, tmp_path):
     with pytest.raises(imlir.Error, match="a pass of this trace failed"):
         raised.value.trace.export(tmp_path / "t.mlir", check=True)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_lowering_and_a_transform_sequence_become_tests(gap, tmp_path):
+    gap.execute("""module attributes {transform.with_named_sequence} {
+    transform.named_sequence @tidy(%root: !transform.any_op {transform.readonly}) {
+      transform.apply_cse to %root : !transform.any_op
+      transform.yield
+    }}""")
+    start = gap.apply("cse", "@gap").stages[0]
+    for trace, expected in [(start.lower("loops"), "scf.for %[["), (start.transform("@tidy"), "@tidy")]:
+        trace.export(tmp_path / "t.mlir", check=True)
+        assert expected in (tmp_path / "t.mlir").read_text() and gap.lit(tmp_path / "t.mlir").passed

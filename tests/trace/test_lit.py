@@ -38,10 +38,9 @@ def tool(session, tmp_path):
     """The wheel's tool, but that it crashes on `@boom` and hangs on `@spin`."""
     script = tmp_path / "my-opt"
     script.write_text(f"""#!/bin/sh
-for last; do :; done
-if [ -f "$last" ]; then
-  grep -q 'func @boom' "$last" && {{ echo 'Assertion failed' >&2; kill -SEGV $$; }}
-  grep -q 'func @spin' "$last" && {{ sleep 100 & echo $! > {tmp_path}/pid; wait; }}
+if [ -f "$1" ]; then
+  grep -q 'func @boom' "$1" && {{ echo 'Assertion failed' >&2; kill -SEGV $$; }}
+  grep -q 'func @spin' "$1" && {{ sleep 100 & echo $! > {tmp_path}/pid; wait; }}
 fi
 exec {TOOL} "$@"
 """)

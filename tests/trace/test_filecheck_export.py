@@ -62,7 +62,8 @@ def test_what_would_not_pass_is_not_written(session, tmp_path):
 def test_a_lowering_and_a_transform_sequence_become_tests(gap, tmp_path):
     gap.execute("""module attributes {transform.with_named_sequence} {
     transform.named_sequence @tidy(%root: !transform.any_op {transform.readonly}) {
-      transform.apply_cse to %root : !transform.any_op
+      %f = transform.structured.match ops{["func.func"]} in %root : (!transform.any_op) -> !transform.any_op
+      transform.apply_cse to %f : !transform.any_op
       transform.yield
     }}""")
     start = gap.apply("cse", "@gap").stages[0]

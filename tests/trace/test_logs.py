@@ -88,7 +88,8 @@ def test_a_function_is_shown_in_its_module_as_module_scope_would_print_it(opened
         assert dumps.count_ops(ours.text) == dumps.count_ops(theirs.text)
         assert bool(ours.diff()) == bool(theirs.diff())
     assert trace.stages[3].diff().count("\n- ") >= 1
-    assert trace.pipeline == "builtin.module(" + whole.pipeline.removeprefix("builtin.module(")
+    assert trace.pipeline == whole.pipeline
+    assert re.sub(r"\{.*?\}", "", trace.pipeline) == "builtin.module(symbol-dce,func.func(cse),func.func(canonicalize))"
 
 
 @pytest.mark.parametrize(
@@ -147,6 +148,7 @@ DISGUISES = {
         b"\xff\n" + (log.replace("// -----//", NOISE + "// -----//") + "module {\n}\n").encode()
     ),
     "time stamps": stamped,
+    "the tool's result": lambda log: log + compiled(PIPELINE, AFTER).stdout,
 }
 
 
@@ -181,16 +183,21 @@ def test_interleaved_dumps_give_the_states_that_were_simulated(opened, seed):
     def inner(outer):
         return module(*(function(name, *state[name]) for name in state if name[0] == outer))
 
+    def unit(outer):
+        return module(f"builtin.{inner(outer)}", head=f"my.unit @{outer}")
+
     def whole():
-        return module(function("top"), *(module(inner(o), head=f"my.unit @{o}") for o in "ab")) + "\n"
+        return module(function("top"), unit("a"), unit("b")) + "\n"
 
     log, states = [after("p0", whole())], [whole()]
     for number in range(1, 40):
         name = chance.choice(list(state))
         state[name] = chance.choice([state[name], [*state[name], "x"], [*state[name][1:], "y"]])
-        unit = module(inner(name[0]), head=f"my.unit @{name[0]}")
         log.append(
-            after(f"p{number}", chance.choice([*[function(name, *state[name])] * 3, inner(name[0]), unit, whole()]))
+            after(
+                f"p{number}",
+                chance.choice([*[function(name, *state[name])] * 3, inner(name[0]), unit(name[0]), whole()]),
+            )
         )
         states.append(whole())
     trace = opened(re.sub("\n+", "\n", "".join(log)) if seed % 2 else "".join(log))
@@ -224,6 +231,17 @@ def test_the_stages_of_a_log_run_and_lower(opened):
     broken = opened(f"{head}arith.addf{tail}")
     assert broken.bisect(data) is broken.stages[-1]
     assert "llvm.func @main" in broken.stages[2].lower().stages[-1].text
+
+
+def test_a_pass_run_on_a_dump_is_not_blamed_for_how_the_log_printed_it(opened):
+    trace = opened(compiled(NESTED, AFTER).stderr).stages[-1].apply("cse")
+    assert trace.stages[-1].diff() == "" and trace.find("affine_map") == []
+
+
+def test_a_pasted_log_that_cannot_be_parsed_still_opens(shown):
+    said = shown(after("one", function("f", "x")) + after("two", function("f", "y")))
+    assert "cannot define the log's last state" in said and "`:open` shows it as text" in said
+    assert "2 stages, from 2 passes" in shown(":open")
 
 
 def test_a_stage_that_cannot_be_parsed_is_text(shown, session):

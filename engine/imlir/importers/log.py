@@ -12,8 +12,7 @@ from imlir.shared.errors import Error, counted
 
 def load(source: Source) -> None:
     assert source.path
-    log = Log.at(source.path)
-    source.on_log(log, add(source.core, log))
+    source.add_log(Log.at(source.path))
 
 
 def add(core: Core, log: Log) -> str:
@@ -31,6 +30,8 @@ def add(core: Core, log: Log) -> str:
         with core.building():
             text.add(core, state, f"{log.source} (last state)")
     except Error as error:
-        error.diagnostic = replace(error.diagnostic, help="; ".join(filter(None, [error.diagnostic.help, as_text])))
+        message = f"cannot define the log's last state: {error.diagnostic.message}"
+        advice = f"{as_text}, and `:set opt PATH` names the tool that knows its dialects"
+        error.diagnostic = replace(error.diagnostic, message=message, help=advice)
         raise
     return f"this is the last state of {what}; `:open` shows the rest"

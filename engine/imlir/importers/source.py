@@ -21,8 +21,8 @@ class Source:
     given: Any
     core: Core
     run_script: Callable[[Path, str], None]
-    on_log: Callable[[Log, str], None]
-    """Told of a log whose last state has been defined, with a remark for the user."""
+    add_log: Callable[[Log], None]
+    """Defines a log's last state, and keeps the log for `:open`."""
 
     @functools.cached_property
     def path(self) -> Path | None:

@@ -102,15 +102,15 @@ class Interpreter:
         self.end(None)
 
     def load(self, given: object) -> importers.Importer:
-        source = importers.Source(given, self.core, self._run_script, self.note_log)
+        source = importers.Source(given, self.core, self._run_script, self.add_log)
         importer = importers.find(source)
         with self._entry(f":load {source.path}") if source.path else contextlib.nullcontext():
             importer.load(source)
         return importer
 
-    def note_log(self, log: Log, remark: str) -> None:
+    def add_log(self, log: Log) -> None:
         self.console.log = log
-        self.show(View.of((FAINT, remark)))
+        self.show(View.of((FAINT, log_importer.add(self.core, log))))
 
     def _run_script(self, path: Path, script: str) -> None:
         self.transcript.scripts.setdefault(path.resolve(), []).append(script)
@@ -254,9 +254,9 @@ class CellRuntime:
 
     def log(self, text: str, place: Place) -> None:
         """A log of IR dumps that was pasted."""
-        log, symbols = Log.of_text(text, *place), self._core.store.symbols
+        symbols = self._core.store.symbols
         known = set(symbols.values())
-        self.interpreter.note_log(log, log_importer.add(self._core, log))
+        self.interpreter.add_log(Log.of_text(text, *place))
         new = [symbol for symbol in symbols.values() if symbol not in known]
         self.interpreter.show(View.lines(map(contents.signature, new)))
 

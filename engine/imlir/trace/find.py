@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from imlir.shared.errors import Error
-from imlir.trace.logs.stages import LogStage
+from imlir.trace.logs.stages import LogStage, TextStage
 from imlir.trace.snapshots import Branch, Snapshot
 
 
@@ -42,8 +42,8 @@ def counts(trace: Branch, regex: str) -> Iterator[Count]:
                 continue
             old, new = change.old, change.new
         else:
-            if isinstance(stage.parent, LogStage):
-                whole = stage.parent.text
+            if isinstance(stage.parent, TextStage):
+                whole = stage.parent.reprinted.text
             old, new = whole, stage.text if not number or stage.record.changed else whole
             whole = new
         gain = 0 if old is new else _count(pattern, new) - (_count(pattern, old) if old else 0)

@@ -164,6 +164,9 @@ class Replay:
             self._has_guess |= not is_certain
             for op in place.inner():
                 self._placed[op.key].remove(op)
+            # By itself a module is `module`, which only another module's body can parse.
+            if place.text.lstrip().startswith(dumps.MODULE) and text.startswith("module"):
+                text = f"builtin.{text}"
             place.set(dumps.indented(text, place.indent), self._keys)
             self._index(place)
 
@@ -206,7 +209,8 @@ class Replay:
         return not (dump.key.symbol and self._root.key.symbol) or dump.key == self._root.key
 
     def _alone(self, op: _Op) -> str:
-        return dumps.inlined(dumps.without_locations(dumps.indented(op.text, -op.indent)), self._values)
+        text = dumps.indented(op.text, -op.indent).removeprefix("builtin.")
+        return dumps.inlined(dumps.without_locations(text), self._values)
 
     def _whole_shown(self) -> str:
         assert self._root

@@ -23,12 +23,12 @@ _HEADER = re.compile(
     re.VERBOSE,
 )
 _SYMBOL = rf"@(?:[\w$.-]+|{STRING})"
-_OP = re.compile(r' *(?:%[^=\n]*= )?(?P<quote>"?)(?P<name>[A-Za-z_]\w*\.[\w.$]+|module\b)(?=["\s(<]|\Z)')
+_OP = re.compile(r' *(?:%[^=\n]*= )?(?P<quote>"?)(?P<name>[A-Za-z_]\w*\.[\w.$]+|module|func)(?=["\s(<]|\Z)')
 _COUNTED_OP = re.compile(r'\n *+(?:%[^=\n]*+= )?"?([A-Za-z_]\w*+\.[\w.$]++|module\b|return\b|call\b)(?! = )')
-_UNPREFIXED = {"module": MODULE, "return": "func.return", "call": "func.call"}
+_UNPREFIXED = {"module": MODULE, "func": "func.func", "return": "func.return", "call": "func.call"}
 _ALIAS = r"([#!][\w$.-]+) = (.*)"
 _ALIASES = re.compile(rf"(?:(?:{_ALIAS}|[ \t]*)\n)*+")
-_TRAILER = re.compile(r"(?:\n+[#!][\w$.-]+ = .*)*+(?:\n+\{-#(?s:.*?)\n#-\})?")
+_TRAILER = re.compile(r"(?:\n[#!][\w$.-]+ = .*)*+(?:\n+\{-#(?s:.*?)\n#-\})?")
 _ALIAS_USE = re.compile(rf"{STRING}|([#!][\w$.-]++)(?!<)")
 _LOCATION = re.compile(rf'{STRING}| loc\(((?:{STRING}|[^"()\n]++)*+)')
 _BRACKET = re.compile(rf"{STRING}|[()\n]")
@@ -160,8 +160,8 @@ def nested_ops(text: str, keys: frozenset[Key]) -> Iterator[tuple[Key, int, int,
 
 @functools.lru_cache(8)
 def _first_lines(keys: frozenset[Key]) -> re.Pattern[str]:
-    names = {re.escape(key.op) for key in keys}
-    names |= {"module"} if re.escape(MODULE) in names else set()
+    ops = {key.op for key in keys}
+    names = [*map(re.escape, ops), *(short for short, name in _UNPREFIXED.items() if name in ops)]
     return re.compile(rf'\n( ++(?:%[^=\n]*= )?"?(?:{"|".join(names) or "(?!)"})\b.*)')
 
 

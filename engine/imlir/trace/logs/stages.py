@@ -42,6 +42,11 @@ class TextStage(Snapshot):
         return Snapshot.of_text(self.core, self._text, self._source).record
 
     @property
+    def reprinted(self) -> Snapshot:
+        """As the tool in use prints it, to compare with what a pass makes of it here."""
+        return Snapshot(self.subject, self.record)
+
+    @property
     def step(self) -> Step | None:
         return None
 

@@ -31,6 +31,8 @@ def between(old: Snapshot | None, new: Snapshot, side_by_side: bool = False) -> 
 
 def _texts(old: Snapshot, new: Snapshot) -> Iterator[tuple[str, str]]:
     """As they are shown, and then in full, as the change may be inside a large constant."""
+    if isinstance(old, TextStage) and old is new.parent and not isinstance(new, TextStage):
+        old = old.reprinted
     if isinstance(new, LogStage) and old is new.parent:
         # The stage before may be the dump of another function.
         change = new.change

@@ -148,6 +148,7 @@ DISGUISES = {
         b"\xff\n" + (log.replace("// -----//", NOISE + "// -----//") + "module {\n}\n").encode()
     ),
     "time stamps": stamped,
+    "no-break spaces": lambda log: log.replace(" ", "\xa0"),
     "the tool's result": lambda log: log + compiled(PIPELINE, AFTER).stdout,
 }
 

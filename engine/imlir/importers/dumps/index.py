@@ -182,7 +182,8 @@ def _chunks(path: Path) -> Iterator[bytes]:
 
 
 def _plain(data: bytes) -> bytes:
-    data = data.removeprefix(b"\xef\xbb\xbf")
+    # A web page turns blanks into no-break spaces. MLIR itself prints only ASCII.
+    data = data if data.isascii() else data.removeprefix(b"\xef\xbb\xbf").replace(b"\xc2\xa0", b" ")
     data = _COLOUR.sub(b"", data) if b"\x1b" in data else data
     return re.sub(rb"\r+\n?", b"\n", data) if b"\r" in data else data
 

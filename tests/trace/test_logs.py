@@ -89,7 +89,7 @@ def test_a_function_is_shown_in_its_module_as_module_scope_would_print_it(opened
         assert bool(ours.diff()) == bool(theirs.diff())
     assert trace.stages[3].diff().count("\n- ") >= 1
     assert trace.pipeline == whole.pipeline
-    assert re.sub(r"\{.*?\}", "", trace.pipeline) == "builtin.module(symbol-dce,func.func(cse),func.func(canonicalize))"
+    assert re.sub(r"\{.*?\}", "", trace.pipeline) == "builtin.module(func.func(cse),func.func(canonicalize))"
 
 
 @pytest.mark.parametrize(

@@ -168,6 +168,38 @@ def test_a_buffer_must_be_freed_once_and_after_its_last_use(session, level):
     assert found(session, True, True, 1.0, target=stage) == twice
 
 
+def test_stack_memory_is_freed_when_its_function_returns(session):
+    session.execute("""func.func @boxed(%x: f32) -> memref<f32> {
+      %m = memref.alloca() : memref<f32>
+      memref.store %x, %m[]
+      return %m
+    }
+    func.func @f(%x: f32) -> f32 {
+      %m = func.call @boxed(%x) : (f32) -> memref<f32>
+      %y = memref.load %m[]
+      return %y
+    }""")
+    assert "it was freed by `func.return`" in said(session, 1.0)
+
+
+def test_a_masked_read_is_unset_exactly_where_no_masked_write_has_been(session):
+    session.execute("""func.func @f(%put: vector<4xi1>, %at: index, %take: vector<4xi1>) -> f32 {
+      %c2 = arith.constant 2 : index
+      %ones = arith.constant dense<1.0> : vector<4xf32>
+      %m = memref.alloca() : memref<8xf32>
+      vector.compressstore %m[%at], %put, %ones : memref<8xf32>, vector<4xi1>, vector<4xf32>
+      %v = vector.maskedload %m[%c2], %take, %ones : memref<8xf32>, vector<4xi1>, vector<4xf32> into vector<4xf32>
+      %sum = vector.reduction <add>, %v : vector<4xf32> into f32
+      return %sum
+    }""")
+    random, verdicts = np.random.default_rng(0), []
+    for _ in range(8):
+        put, at, take = random.random(4) < 0.8, int(random.integers(4)), random.random(4) < 0.4
+        verdicts.append(not set(np.flatnonzero(take) + 2) <= set(range(at, at + put.sum())))
+        assert found(session, put, at, take) == [("uninitialized", "vector.maskedload")] * verdicts[-1]
+    assert len(set(verdicts)) == 2
+
+
 def test_views_share_the_state_of_their_buffer(session):
     session.execute("""func.func @f(%x: f32, %shift: index) -> f32 {
       %c4 = arith.constant 4 : index

@@ -20,7 +20,6 @@ from numpy.typing import NDArray
 
 from imlir.shared import abi, arrays
 from imlir.shared.errors import Error
-from imlir.shared.ir_types import Native
 from imlir.shared.protocol.programs import Program
 from imlir.worker.backends.llvm import runtime
 from imlir.worker.backends.llvm.runtime import calls, native
@@ -262,7 +261,7 @@ def _shadow() -> _Shadow:
     return call.watcher
 
 
-def _callback(method: Callable[..., int | None], arity: int) -> Native:
+def _callback(method: Callable[..., int | None], arity: int) -> object:
     def run(*numbers: int) -> int:
         try:
             return method(_shadow(), *numbers) or 0

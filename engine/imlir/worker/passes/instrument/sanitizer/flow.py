@@ -215,6 +215,8 @@ class Flow:
 
     def _return(self, at: Emitter) -> None:
         operands = list(at.subject.operands)
+        if any(queries.is_memref(value.type) for value in operands):
+            memory.leave_frame(at)
         for value, type_, cell in self._passed(at, operands, _MOST_PASSED):
             at.put(at.made(at.shadow(value), type_), cell)
         if self._is_outermost is not None:

@@ -383,6 +383,14 @@ def deallocation(at: Emitter, after: Emitter) -> bool:
     return True
 
 
+def leave_frame(at: Emitter) -> None:
+    """For a return of a memref, which may be the function's own stack memory."""
+    for op in queries.ops_in(at.subject.parent):
+        if op.name == "memref.alloca" and _Buffer.is_known(op.result.type):
+            buffer, freed = _Buffer(at, op.result), -2 - 2 * at.point("use")
+            at.runtime("fill", [buffer.base, buffer.length()], at.constant(freed, "i32"))
+
+
 def _global(at: Emitter, after: Emitter) -> bool:
     op = at.subject
     name = op.attributes["name" if op.name == "memref.get_global" else "global_name"].value

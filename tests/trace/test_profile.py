@@ -86,6 +86,15 @@ def test_loops_and_callees_have_rows_and_the_arguments_are_left_alone(session):
     assert (data == 1).all()
 
 
+def test_work_on_a_sparse_tensor_is_not_counted_as_dense(session):
+    session.execute("""#csr = #sparse_tensor.encoding<{map = (i, j) -> (i : dense, j : compressed)}>
+    func.func @f(%a: tensor<4x4xf32, #csr>, %b: tensor<4x4xf32>) {
+      %m = linalg.matmul ins(%a, %b) outs(%b)
+      return %m
+    }""")
+    assert rows(session, "@f", *np.ones((2, 4, 4), np.float32))[3] == ("linalg.matmul", [], None)
+
+
 def test_the_rows_and_their_views(session):
     session.execute(LOOPS)
     found = session.profile("@total", np.ones(64, np.float32))

@@ -17,7 +17,7 @@ from imlir.shared.protocol.profiles import MOST_TIMED_VISITS, Layout, Reading, T
 
 _VISIT_SECONDS = 60e-9
 """About what it costs to read the clock twice."""
-_MOST_OVERHEAD = 0.05
+_MOST_OVERHEAD = 0.1
 _SECONDS = 0.6
 _LEAST_ROUNDS = 3
 _MOST_ROUNDS = 300

@@ -67,7 +67,8 @@ class _Table:
             listed = () if entry.op.is_control else entry.others[:_SHOWN_FUSED]
             rows += [[*blank, _line(op), View.of((FAINT, "+ "), self._quote(op, _QUOTE_WIDTH - 2))] for op in listed]
             if unlisted := entry.others[len(listed) :]:
-                rows.append([*blank, View(), View.of((FAINT, _summary(unlisted, entry.op.is_control)))])
+                summary = f"+ {counted(len(unlisted), 'more op')}" if listed else _summary(unlisted, are_inside=True)
+                rows.append([*blank, View(), View.of((FAINT, summary))])
         return view.table(_with_head(rows))
 
     def html(self, entries: Sequence[Entry]) -> str:
@@ -117,7 +118,11 @@ def _line(op: SourceOp) -> View:
 def _summary(ops: Sequence[SourceOp], are_inside: bool) -> str:
     names = list(dict.fromkeys(op.name for op in ops))
     listed = ", ".join([*names[:3], *["..."] * (len(names) > 3)])
-    return f"with {counted(len(ops), 'op')} inside: {listed}" if are_inside else f"fused with {listed}"
+    return (
+        f"with {counted(len(ops), 'op')} inside: {listed}"
+        if are_inside
+        else f"fused with {counted(len(ops), 'op')}: {listed}"
+    )
 
 
 def _with_head(rows: Sequence[Sequence[View]]) -> list[list[View]]:

@@ -15,6 +15,13 @@ from imlir.shared.syntax.tokens import STRING, unquoted
 
 # Each version of the bindings takes a location apart in its own way, and all print it alike.
 _PART = re.compile(rf"({STRING})(?::(\d+):(\d+)|(>))?")
+_NAMED = re.compile(rf"loc\(({STRING})\(({STRING}:\d+:\d+)\)\)")
+
+
+class Label(NamedTuple):
+    name: str
+    place: str
+    """Where the user gave it."""
 
 
 class Reading(NamedTuple):
@@ -34,6 +41,16 @@ def _read(printed: str) -> Reading:
     name = next((unquoted(text) for text, line, _, ends_metadata in parts if not line and not ends_metadata), None)
     spans = [Span(unquoted(text), int(line), int(column)) for text, line, column, _ in parts if line and int(line)]
     return Reading(name, tuple(dict.fromkeys(spans)))
+
+
+def label(location: Location) -> Label | None:
+    """The same for each location that would give a value the same one of the user's names."""
+    printed = str(location)
+    if plain := _NAMED.fullmatch(printed):
+        return Label(unquoted(plain[1]), plain[2])
+    name = _read(printed).name
+    places = (part[0] for part in _PART.finditer(printed) if part[2])
+    return Label(name, next(places, "")) if name else None
 
 
 def at(spans: Iterable[Span]) -> Location:

@@ -6,20 +6,19 @@ arguments that share a named location are a family, of which the heirs are those
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from imlir.shared import bindings, queries
 from imlir.shared.bindings import ir
-from imlir.shared.errors import Span
-from imlir.shared.ir_types import Location, Module, Operation, Type, Value
+from imlir.shared.ir_types import Module, Operation, Type, Value
 from imlir.shared.syntax.names import NAME_JOINER
 from imlir.worker.ir import locations
+from imlir.worker.ir.locations import Label
 
-Label = tuple[str, Span | None]
-"""A name, and where the user gave it."""
 _COUNTERS = ("i", "j", "k", "l", "p", "q", "u", "v", "w")
 _LOOPS = ("scf.for", "affine.for")
 _PARALLEL_LOOPS = ("scf.parallel", "scf.forall", "affine.parallel")
@@ -32,19 +31,14 @@ _WRITES = (".store", ".transfer_write")
 
 @dataclass
 class _Family:
-    ops: list[Operation] = field(default_factory=list)
-    arguments: list[Value] = field(default_factory=list)
+    ops: list[Operation]
+    arguments: list[Value]
 
 
 def settle(module: Module) -> None:
     """Only names change. Each location keeps its positions."""
     if bindings.prints_names():
         _Naming(module).apply()
-
-
-def _label(location: Location) -> Label | None:
-    name, spans = locations.read(location)
-    return (name, spans[0] if spans else None) if name else None
 
 
 def _holder(argument: Value) -> Operation:
@@ -86,18 +80,25 @@ def _descriptor_fields(parameters: list[Value]) -> list[str]:
 
 class _Naming:
     def __init__(self, module: Module) -> None:
-        self._ops = queries.operations(module)
-        self._labels = {op: _label(op.location) for op in self._ops}
-        self._families: dict[Label, _Family] = {}
+        self._module = module
+        self._labels = {op: locations.label(op.location) for op in queries.operations(module)}
+        self._holders = [op for op in self._labels if len(op.regions)]
+        ops: dict[Label, list[Operation]] = defaultdict(list)
+        arguments: dict[Label, list[Value]] = defaultdict(list)
         for op, label in self._labels.items():
             if label:
-                self._families.setdefault(label, _Family()).ops.append(op)
-            for argument in (argument for block in queries.blocks_of(op) for argument in block.arguments):
-                if named := _label(argument.location):
-                    self._families.setdefault(named, _Family()).arguments.append(argument)
-        for op, lender in locations.lenders(module).items():
-            self._labels[op] = self._labels[op] or self._labels[lender]
-        self._free = [name for name in _COUNTERS if name not in {name for name, _ in self._families}]
+                ops[label].append(op)
+        for argument in (a for op in self._holders for block in queries.blocks_of(op) for a in block.arguments):
+            if label := locations.label(argument.location):
+                arguments[label].append(argument)
+        shared = [label for label, members in ops.items() if len(members) > 1]
+        self._families = {label: _Family(ops[label], arguments[label]) for label in [*shared, *arguments]}
+        taken = {label.name for label in ops}
+        self._free = [name for name in _COUNTERS if name not in taken]
+
+    @functools.cached_property
+    def _lenders(self) -> dict[Operation, Operation]:
+        return locations.lenders(self._module)
 
     def apply(self) -> None:
         # Each question is asked before any location changes.
@@ -113,14 +114,14 @@ class _Naming:
             for _, group in itertools.groupby(filter(_is_parameter, family.arguments), _holder):
                 parameters = list(group)
                 for parameter, part in zip(parameters, _descriptor_fields(parameters), strict=False):
-                    _rename(parameter, f"{label[0]}_{part}")
+                    _rename(parameter, f"{label.name}_{part}")
         for counter, depth in new_counters:
             _rename(counter, self._free[depth] if depth < len(self._free) else None)
 
     def _new_counters(self) -> Iterator[tuple[Value, int]]:
         """Each with its depth. One that the user wrote has a location of its own."""
         lowered: Counter[str] = Counter()
-        for op in self._ops:
+        for op in self._holders:
             for position, counter in enumerate(_counters(op)):
                 if counter.location in (op.location, ir.Location.unknown()):
                     yield counter, sum(len(_counters(outer)) for outer in queries.ancestors(op)) + position
@@ -146,7 +147,7 @@ class _Naming:
             return results
         found = [value for value in self._outermost(label, ops) if self._escapes(value, label) or not any(value.uses)]
         found = [value for value in found if any(value.uses)] or found
-        if found and NAME_JOINER not in label[0]:
+        if found and NAME_JOINER not in label.name:
             return [value for value in found if value.owner.name == found[-1].owner.name]
         merged = [a for a in arguments if not _is_entry(a) and not _counts_in_branches(a) and self._escapes(a, label)]
         return found or merged or _elements(results)
@@ -166,7 +167,7 @@ class _Naming:
         return any(
             any(self._escapes(cast, label) for cast in user.results)
             if user.name in _CASTS
-            else self._labels[user] != label
+            else (self._labels[user] or self._labels[self._lenders.get(user, user)]) != label
             for user in queries.users(value)
         )
 

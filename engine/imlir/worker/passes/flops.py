@@ -138,7 +138,8 @@ def _repeats(op: Operation) -> int:
         return len(range(start, stop, op.attributes["step"].value))
     if not op.name.startswith("linalg."):
         raise _Uncountable
-    if not (maps := linalg.get_indexing_maps(op)):
+    is_sparse = any(getattr(value.type, "encoding", None) is not None for value in op.operands)
+    if is_sparse or not (maps := linalg.get_indexing_maps(op)):
         raise _Uncountable
     extents = {
         dim_position(subscript): size

@@ -25,7 +25,9 @@ from imlir.worker.ir import editing
 from imlir.worker.ir.builder import Builder
 from imlir.worker.ir.natural_loops import natural_loops
 from imlir.worker.passes import flops
+from imlir.worker.passes.checks import CHECK
 from imlir.worker.passes.instrument import source_ops
+from imlir.worker.passes.tuned import RESULT
 
 _SWITCH = "imlir.switch_timer"
 # Timer 0 runs between calls, and timer 1 times nothing but the reading of the clock.
@@ -113,8 +115,9 @@ class _Plan:
         names = [entry, *(name for name in declared if not name.startswith("imlir.") and name != entry)]
         self.functions = {name: _Function(declared[name], self) for name in names if declared[name].regions[0].blocks}
         for name, function in self.functions.items():
-            # Time in a function with no loop or call says more at the line that calls it.
-            if (len(function.scopes) == 1 and name != entry) or function.is_coroutine:
+            # The time of one with no loop or call of the user's says more at the line that calls it.
+            is_leaf = all(scope.head == function.scope.head for scope in function.scopes)
+            if (is_leaf and name != entry) or function.is_coroutine:
                 for scope in function.scopes:
                     scope.is_timed = False
 
@@ -133,7 +136,8 @@ class _Plan:
         if op.name != "llvm.call":
             return op.name in _COPIES
         if (callee := _callee(op)) is None or callee in self._has_code:
-            return not str(callee).startswith("imlir.check")
+            # To ask the session for a result's memory is part of the cost of a call, and not of an op.
+            return not str(callee).startswith((CHECK, RESULT))
         return not (op.results and all(queries.is_float(queries.element_type(type_)) for type_ in op.results.types))
 
     def parts(self) -> list[Part]:

@@ -36,8 +36,8 @@ class _Family:
 
 
 def settle(module: Module) -> None:
-    """Only names change. Each location keeps its positions."""
-    if bindings.prints_names():
+    """Only names change. Each location keeps its positions. Older bindings cannot change an argument's."""
+    if bindings.prints_names() and hasattr(ir.BlockArgument, "set_location"):
         _Naming(module).apply()
 
 

@@ -153,12 +153,31 @@ def test_a_lowering_rule_may_name_its_pass(session, build, monkeypatch):
     session.set("unregistered", True)
     session.execute('func.func @n(%x: i64) -> i64 {\n%r = "toy.op"(%x, %x) : (i64, i64) -> i64\nreturn %r : i64\n}')
     session.execute('%k = arith.constant 5 : i64\n%early = "toy.op"(%k, %k) : (i64, i64) -> i64')
-    with pytest.raises(imlir.Error, match="imlir cannot run `toy.op`"):
+    with pytest.raises(imlir.Error, match=r"imlir cannot run `toy\.op`"):
         int(session["early"])
     session.add_lowering_rule("lower-toy", removes="toy.*")
     assert session["@n"](3) == 6
     build(adds_a_pass.replace("OP", "muli") + "# rebuilt")
     assert session["@n"](3) == 9
+
+
+def test_the_arguments_of_an_unknown_function_are_numbered(session, build):
+    build()
+    session.set("unregistered", True)
+    session.execute(""""toy.func"() <{function_type = (f32) -> (), sym_name = "f"}> ({
+    ^bb0(%x: f32):
+      "toy.return"(%x) : (f32) -> ()
+    }) : () -> ()""")
+    assert '"toy.return"(%arg0)' in session.text("@f")
+
+
+def test_a_stage_that_it_cannot_read_is_printed_by_the_bindings(session, build):
+    build()
+    session.execute(TWICE)
+    stages = session.lower("@f").stages
+    assert "%a = arith.addf" in stages[0].text and "%a = llvm.fadd" in stages[-1].text
+    with pytest.raises(imlir.Error, match="`my-opt` cannot read this stage"):
+        stages[-1].apply("cse")
 
 
 def test_blobs_are_kept(session, build):
@@ -198,6 +217,16 @@ def test_a_crash_names_the_pass_keeps_the_trace_and_reduces(session, build):
     assert names(raised.value.trace) == ["cse"]
     small = raised.value.trace.reduce().stages[0].text
     assert "mulf" in small and "addf" not in small and "subf" not in small
+
+
+def test_the_failure_in_a_log_reduces_with_the_tool_that_shows_it(session, build, tmp_path):
+    log = tmp_path / "crash.log"
+    log.write_text(f"// -----// IR Dump Before Inliner (inline) //----- //\n{TWICE}\n\nLLVM ERROR: no\n")
+    with pytest.raises(imlir.Error, match="`inline` does not fail here"):
+        session.open(log).reduce()
+    build('[[ "$*" == *inline* && $IR == *subf* ]] && exit 1')
+    small = session.open(log).reduce().stages[0].text
+    assert "subf" in small and "mulf" not in small
 
 
 def test_a_pass_that_fails_in_the_middle_points_at_the_op(session, build, shown):

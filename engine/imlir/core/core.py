@@ -20,6 +20,7 @@ from imlir.language.insertion import Handle
 from imlir.language.scope import check_usable
 from imlir.passes.manager import Passes
 from imlir.shared.errors import Error, Span
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.modules import Symbol
 from imlir.shared.syntax.names import SESSION_FUNCTION
 from imlir.shared.syntax.types import function_type
@@ -180,8 +181,8 @@ class Core:
 
     def text(self, target: str | Slot | None, generic: bool = False, short: bool = False, elide: bool = False) -> str:
         source, tool = self.select(target, elide=elide).text, self.tool
-        text = tool and printing.by_tool(self.worker, tool, [source.encode()], generic=generic, elide=elide)[0]
-        text = text or printing.by_bindings(self.worker, source, generic, elide)
+        printed = printing.by_tool(self.worker, tool, [source.encode()], generic=generic, elide=elide) if tool else []
+        text = next(iter(printed), None) or self.worker.call("printing", requests.print_module(source, generic, elide))
         return short_text.shortened(text, self.builder) if short else text
 
     def slots(self) -> dict[str, Slot]:

@@ -135,7 +135,7 @@ class Passes:
 
     def read(self, pipeline: str) -> pipelines.Reading:
         tool = self.tool()
-        return pipelines.read(pipeline, self.functions, tool and (tool.name, tool.help))
+        return pipelines.read(pipeline, self.functions, (tool.name, tool.help) if tool else None)
 
     def apply(self, recording: Recording, steps: Sequence[Step]) -> None:
         """The tool runs each pass that it has, unless that is one of the user's."""

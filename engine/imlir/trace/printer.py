@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from imlir.client.tool import Tool
 from imlir.core import printing
 from imlir.core.core import Core
+from imlir.shared.errors import Error
 from imlir.shared.protocol.modules import Origin, Place
 from imlir.shared.syntax.generic import without_outer_module
-from imlir.shared.syntax.tokens import STRING, unquoted
 
 _BYTES_PER_RUN = 1 << 20
-_POSITION = re.compile(rf"({STRING}):(\d+):\d+|{STRING}")
-_TRAILER = re.compile(rf"(?:{STRING}|[^\"])* loc\(((?:{STRING}|[^\"])*)\)")
 
 
 class Printer:
@@ -34,35 +31,26 @@ class Printer:
             for other in sorted(self._sources, key=lambda other: abs(self._sources.index(other) - at))[1:]:
                 if (other, elide, located) not in self._printed and (size := size + len(other)) < _BYTES_PER_RUN:
                     batch.append(other)
-            texts = printing.by_tool(self._core.worker, self._tool, batch, elide=elide, located=located)
+            try:
+                texts = printing.by_tool(self._core.worker, self._tool, batch, elide=elide, located=located)
+            except Error:
+                # The tool is gone, as while it is being rebuilt.
+                return None
             self._printed |= {(each, elide, located): text for each, text in zip(batch, texts, strict=True)}
         return self._printed[source, elide, located]
 
     def origins(self, source: bytes) -> list[Origin] | None:
         """It is printed again, with locations, and the lines correspond."""
+        from imlir.trace.logs import locations  # Its package builds on this module.
+
         shown, located = self.text(source, True), self.text(source, True, located=True)
         if shown is None or located is None:
             return None
         lines = shown.rstrip("\n").split("\n")
         aliases = next((at for at, line in enumerate(lines) if not line.startswith(("#", "!"))), 0)
-        by_line = [*[()] * aliases, *places_by_line(located)]
+        by_line: list[tuple[Place, ...]] = [*[()] * aliases, *(origin.places for origin in locations.origins(located))]
         bare = without_outer_module(shown)
         if bare != shown:
             del by_line[aliases]
         lines = bare.rstrip("\n").split("\n")
         return [Origin(*pair) for pair in zip(lines, by_line + [()] * len(lines), strict=False)]
-
-
-def places_by_line(located: str) -> list[tuple[Place, ...]]:
-    """For text with locations and without aliases. The location of an op with regions follows its last brace."""
-    by_line: list[tuple[Place, ...]] = []
-    openers: dict[int, int] = {}
-    for number, line in enumerate(located.rstrip("\n").split("\n")):
-        by_line.append(())
-        indent = len(line) - len(line.lstrip())
-        if not line.lstrip().startswith(("}", "^", "]", ")")):
-            openers.setdefault(indent, number)
-        if line.endswith(")") and (trailer := _TRAILER.fullmatch(line)):
-            places = [(unquoted(file), int(row)) for file, row in _POSITION.findall(trailer[1]) if file and int(row)]
-            by_line[openers.pop(indent, number)] = tuple(dict.fromkeys(places))
-    return by_line

@@ -20,6 +20,7 @@ from imlir.shared.protocol.passes import StageRecord
 from imlir.shared.syntax.pipelines import Step
 from imlir.shared.syntax.types import function_type, signature
 from imlir.trace.bisect import Verdict, bisect
+from imlir.trace.logs.stages import LogStage
 from imlir.trace.outcomes import Tolerance
 from imlir.trace.reference import Reference
 from imlir.trace.snapshots import Branch, Snapshot
@@ -36,6 +37,8 @@ _COARSE = 4
 
 def reduce(trace: Branch, arguments: Sequence[object], tolerance: Tolerance, say: Progress) -> Branch:
     """The one pass that failed, or that bisecting names, from a small input that shows the fault."""
+    if trace.error and not trace.failed and isinstance(trace.stages[-1], LogStage):
+        trace = _failing_again([stage for stage in trace.stages if isinstance(stage, LogStage)])
     subject = trace.stages[0].subject
     verdict = None if trace.failed and not arguments else bisect(trace, arguments, tolerance)
     if verdict and verdict.culprit:
@@ -54,6 +57,25 @@ def reduce(trace: Branch, arguments: Sequence[object], tolerance: Tolerance, say
         return start.run([step])
     except Error as error:
         return error.trace
+
+
+def _failing_again(log: Sequence[LogStage]) -> Branch:
+    """The pass that failed in a log, run here on the stage before it."""
+    failed, last = next((stage for stage in log if stage.dump.header.has_failed), None), log[-1].dump.header
+    if failed and failed.parent and failed.step:
+        given, step = failed.parent, failed.step
+    elif last.is_before and not failed:
+        given, step = log[-1], Step(last.name, last.options)
+    else:
+        fix = "`--mlir-print-ir-before-all` writes it"
+        raise Error("this log does not show the input of the pass that failed", help=fix)
+    try:
+        given.run([step])
+    except Error as error:
+        if error.trace is None:
+            raise
+        return error.trace
+    raise Error(f"the pass `{step.name}` does not fail here", help="`:set opt PATH` names the tool that wrote the log")
 
 
 def _of_failure(subject: Subject, given: StageRecord, step: Step, has_hung: bool, say: Progress) -> StageRecord:

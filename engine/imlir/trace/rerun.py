@@ -15,11 +15,11 @@ _DIFFERS = "this is the first stage that differs from the run before"
 
 def rerun(trace: Branch) -> Branch:
     """An edit cannot be made again, so it is kept as it was, and the passes after it start from it."""
-    # Stages of another class hold what another program has printed.
+    # Stages of another class are those of a log, or lie inside a pass.
     first = max(at for at, stage in enumerate(trace.stages) if at == 0 or type(stage) is not Snapshot)
     start, records = trace.stages[first], [stage.record for stage in trace.stages[first + 1 :]]
     if not (trace.failed or any(record.step for record in records)):
-        fix = "a log's passes ran elsewhere: go to a stage, and run one with `:pass`" if first else None
+        fix = "stages of a log or of `:step into` cannot be repeated: go to one, and run `:pass`" if first else None
         raise Error("this trace has no pass to run again", help=fix)
     if trace.failed:
         records.append(replace(start.record, step=trace.failed, why=""))

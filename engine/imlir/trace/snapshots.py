@@ -29,14 +29,6 @@ from imlir.trace.subject import Subject
 _edit_numbers = itertools.count(1)
 
 
-class _Loose(Subject):
-    """Text that the session does not define, so that no edit outdates it."""
-
-    @property
-    def is_current(self) -> bool:
-        return True
-
-
 def _record_of_text(core: Core, text: str, source: str, before: StageRecord | None = None) -> StageRecord:
     """Its ops are located in `text`, under the name `source`. With `before`, it is an edit of that."""
     doing = "parsing the edit" if before else f"parsing `{source}`"
@@ -71,7 +63,7 @@ class Snapshot:
         self.subject, self.core, self.parent = subject, subject.core, parent
         self.record, self.name = record, record.name
         tool = self.core.tool
-        self._printer = tool and Printer(self.core, tool, [record.bytecode])
+        self._printer = Printer(self.core, tool, [record.bytecode]) if tool else None
 
     @classmethod
     def of(cls, core: Core, target: object, with_scripts: bool = False) -> Snapshot:
@@ -100,7 +92,7 @@ class Snapshot:
         # They are needed only to run it, and what cannot be defined, such as a broken `@__session__`, cannot be run.
         with contextlib.suppress(Error):
             symbols = core.worker.call("reading the IR", requests.parse_renamed(record.bytecode, {})).symbols
-        return cls(_Loose(core, None, True, Selection(text, symbols)), record)
+        return cls(Subject(core, None, True, Selection(text, symbols), is_from_session=False), record)
 
     def printed(self, elide: bool) -> str:
         text = self._printer and self._printer.text(self.record.bytecode, elide)

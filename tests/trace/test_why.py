@@ -101,3 +101,8 @@ def test_a_script_that_bufferizes(session):
       }}
     }}""")
     assert "`func.return` gives `%t`" in session.stage("@f").transform("@buffers").stages[-1].why("%u")
+
+
+def test_a_constant_that_the_bindings_cannot_read_is_no_obstacle(why):
+    said = why("%k", "%k = arith.constant dense<(1.0, 2.0)> : tensor<2xcomplex<f32>>", "return %k")
+    assert said.startswith("`%k` is a constant")

@@ -95,7 +95,7 @@ class _Analysis:
             self._read_marks(op)
 
     def _read_marks(self, op: Operation) -> None:
-        for mark in filter(None, (_MARK.fullmatch(name) for name, _ in op.attributes.items())):
+        for mark in filter(None, map(_MARK.fullmatch, op.attributes)):
             conflict, role, kind, number = mark.groups()
             if kind:
                 values = op.results if kind == "result" else queries.body_of(op).arguments

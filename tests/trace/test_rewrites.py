@@ -175,3 +175,10 @@ def test_what_cannot_be_split_says_so(gap, shown):
     assert "no pass of this session made the input" in shown(":step 0\n:step into")
     assert "`cse` cannot be split" in shown(":pass @gap cse\n:step into")
     assert shown(":pass @gap canonicalize\n:step into").endswith("`canonicalize` made no rewrite")
+
+
+def test_a_pass_of_a_log_is_not_split(shown, tmp_path):
+    dump = "// -----// IR Dump After CSE (cse) //----- //\nmodule {\n  alien.op\n}\n\n"
+    (tmp_path / "passes.log").write_text(dump * 2)
+    assert "`cse` ran elsewhere" in shown(f":open {tmp_path / 'passes.log'}\n:step 1\n:step into")
+    assert "no pass that ran here" in shown(":why %x")

@@ -81,7 +81,7 @@ def test_values_that_no_write_makes(why):
 
 
 def test_the_command_finds_the_stage_that_bufferized(gap, shown):
-    assert "no pass up to this stage has bufferized" in shown(":pass @gap cse\n:why %d")
+    assert "up to this stage, has bufferized" in shown(":pass @gap cse\n:why %d")
     last = shown(":lower @gap\n:why %d").split("\n")[-3:]
     assert last[0] == "`%d` was made in place, in the buffer of `%a`"
     assert shown(":step 0\n:why %d").split("\n")[-3:] == last

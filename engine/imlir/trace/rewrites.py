@@ -11,6 +11,7 @@ from imlir.shared.protocol import requests_rewrites
 from imlir.shared.protocol.passes import StageRecord
 from imlir.shared.protocol.rewrites import Log, Part, Plan, Replay, Window
 from imlir.shared.syntax.pipelines import Step
+from imlir.trace.logs.stages import TextStage
 from imlir.trace.snapshots import Branch, Snapshot
 from imlir.trace.views.sources import spelled
 
@@ -33,6 +34,9 @@ class Inner(Snapshot):
 
 def replay_of(stage: Snapshot) -> Replay:
     """What it takes to run again the pass that made `stage`."""
+    if isinstance(stage, TextStage) and stage.parent:
+        fix = f"write `:back` and `:pass {stage.name}` to run it here"
+        raise Error(f"`{stage.name}` ran elsewhere, so it cannot be split", help=fix)
     step, parent = stage.record.step, stage.parent
     if step is None or parent is None:
         what = f"the stage `{stage.name}`" if parent else "the input"

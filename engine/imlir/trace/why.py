@@ -9,6 +9,7 @@ from imlir.shared.protocol import requests_rewrites
 from imlir.shared.protocol.modules import Origin, Place
 from imlir.shared.protocol.rewrites import BUFFERIZE, BUFFERIZE_OP
 from imlir.trace import diff, rewrites
+from imlir.trace.logs.stages import TextStage
 from imlir.trace.snapshots import Snapshot
 from imlir.trace.views import sources
 from imlir.views import view
@@ -19,7 +20,7 @@ def bufferizer(stage: Snapshot) -> Snapshot | None:
     """The last stage, up to this one, that ran One-Shot Bufferize on something."""
     for each in reversed(stage.lineage):
         whole = each.outer if isinstance(each, rewrites.Inner) else each
-        step = whole.record.step
+        step = None if isinstance(whole, TextStage) else whole.record.step
         is_script = step and step.definition and BUFFERIZE_OP in step.definition.source
         if step and (step.name == BUFFERIZE or is_script) and whole.record.changed:
             return whole
@@ -31,7 +32,7 @@ def why(stage: Snapshot, value: str) -> View:
     bufferized = bufferizer(stage)
     if bufferized is None or bufferized.parent is None:
         fix = f"`:lower to memref` does, and so does `:pass {BUFFERIZE}`"
-        raise Error("no pass up to this stage has bufferized anything", help=fix)
+        raise Error("no pass that ran here, up to this stage, has bufferized anything", help=fix)
     name = "%" + value.strip().removeprefix("%")
 
     def explained(name: str) -> list[Diagnostic]:

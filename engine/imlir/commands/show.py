@@ -18,7 +18,7 @@ from imlir.views.view import ACCENT, FAINT, STRONG, View
 
 _USAGE_WIDTH = 32
 _WALKED_OPS = 20_000
-_GROUPS = ("Look", "Edit", "Transform", "Walk a trace", "Run")
+_GROUPS = ("Look", "Edit", "Transform", "Walk a trace", "Run", "Your own compiler")
 
 
 @command(

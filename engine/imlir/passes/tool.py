@@ -82,6 +82,7 @@ class ToolRun:
         if len(steps) > 1 and not made.texts and not made.interrupt:
             # It ended before its first pass, and need not have said for which.
             return self._apply_each([steps[: len(steps) // 2], steps[len(steps) // 2 :]])
+        sys.stdout.write(made.ending.output.decode(errors="replace"))
         for at, (before, after) in enumerate(itertools.pairwise(made.texts)):
             self._finish(steps[at], made, at, before, after)
         if made.ending.status == 0 and is_whole:
@@ -129,7 +130,6 @@ class ToolRun:
             with contextlib.suppress(Error):
                 texts = [self.tool.generic(self.source, "reading the IR").rstrip() + "\n", *texts]
             times = [started, *times]
-        sys.stdout.write(ending.output.decode(errors="replace"))
         said = _PIPELINE.sub("", ending.said, count=1)
         parts = _COUNTS.split(said) if marker is _COUNTER else [said]
         parts = parts[1:] if parts[1:] else [*[""] * (len(texts) - 1 - (ending.status == 0)), said]

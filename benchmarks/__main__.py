@@ -2,7 +2,7 @@ import argparse
 import subprocess
 import sys
 
-SUITES = ("latency", "scaling", "completion", "tracing", "kernels")
+SUITES = ("latency", "scaling", "completion", "tracing", "kernels", "own_tool", "logs", "probing", "profiling")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all), or gpu")

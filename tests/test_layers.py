@@ -97,7 +97,7 @@ def test_no_source_uses_a_private_member_of_another_modules_object():
         own |= {node.target.id for node in nodes if isinstance(node, ast.AnnAssign) and hasattr(node.target, "id")}
         members = [node for node in nodes if isinstance(node, ast.Attribute) and re.match("_(?!_)", node.attr)]
         own |= {node.attr for node in members if ast.unparse(node.value) in ("self", "super()")}
-        own |= {"_replace", "_asdict", "_exit", "_getframe"}
+        own |= {"_replace", "_asdict", "_exit", "_getframe", "_CAPIPtr"}  # Documented, for all their underscore.
         found += [f"{module}: {ast.unparse(node)}" for node in members if node.attr not in own]
     assert found == []
 

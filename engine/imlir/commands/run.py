@@ -19,6 +19,7 @@ from imlir.trace import filecheck_test
 from imlir.trace.emit import FORMS, emit
 from imlir.trace.snapshots import Snapshot, time
 from imlir.trace.views import graphs, pages
+from imlir.trace.views.profiles import duration
 from imlir.views import contents, view
 from imlir.views.view import ADDED, FAINT, STRONG, View
 
@@ -130,12 +131,12 @@ def _table(timings: list[tuple[str, Timing]]) -> View:
         {
             "": View.of((STRONG, label)),
             "on": timing.served_by.partition(", as")[0],
-            "compile": _duration(timing.compiling),
-            "kernel": View.of((STRONG, _duration(timing.kernel))),
-            "spread": f"{_duration(min(timing.samples))} to {_duration(max(timing.samples))}",
+            "compile": duration(timing.compiling),
+            "kernel": View.of((STRONG, duration(timing.kernel))),
+            "spread": f"{duration(min(timing.samples))} to {duration(max(timing.samples))}",
             "runs": str(len(timing.samples)),
-            "transfers": _duration(timing.transfers) if timing.transfers else "",
-            "whole call": _duration(timing.call),
+            "transfers": duration(timing.transfers) if timing.transfers else "",
+            "whole call": duration(timing.call),
             "GFLOP/s": f"{timing.gflops:.3g}" if timing.gflops else "",
             "speed-up": f"{timings[0][1].kernel / timing.kernel:.2f}x" if len(timings) > 1 else "",
         }
@@ -144,8 +145,3 @@ def _table(timings: list[tuple[str, Timing]]) -> View:
     columns = [column for column in rows[0] if any(row[column] for row in rows)]
     head = [View.of((FAINT, column)) for column in columns]
     return view.table([head, *([row[column] for column in columns] for row in rows)])
-
-
-def _duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "µs")
-    return f"{seconds * scale:.3g} {unit}"

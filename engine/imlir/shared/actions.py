@@ -11,6 +11,7 @@ import ctypes
 import functools
 import importlib.metadata
 import os
+import platform
 from collections.abc import Callable, Iterator
 from ctypes import CFUNCTYPE, PYFUNCTYPE, c_bool, c_char_p, c_int, c_size_t, c_void_p
 from typing import Protocol, cast
@@ -20,7 +21,7 @@ from imlir.shared.ir_types import Native
 
 PATTERN, CONVERSION, SWEEP = "apply-pattern", "apply-conversion", "GreedyPatternRewriteIteration"
 
-_WHEEL = "20261001"
+_WHEEL = ("20261001", "x86_64")
 # Positions, in words. `objdump` shows the first two in `MLIRContext::hasActionHandler`, and the last in the lambda of
 # `PatternApplicator::matchAndRewrite`.
 _MANAGER, _INVOKER = 3, 4
@@ -31,9 +32,6 @@ _IR_UNITS = 2
 """In an `Action`."""
 _MATCHED = 8
 """Among the captures of the function that tries a pattern."""
-
-_CAPSULE = "_CAPIPtr"
-"""The bindings' documented way to an object of the C API."""
 
 
 class _Memory(Protocol):
@@ -114,7 +112,7 @@ def handled_by(context: Native, handler: Callable[[Action], None]) -> Iterator[N
         if not action.has_run:
             action.run()
 
-    capsule = getattr(context, _CAPSULE)
+    capsule = context._CAPIPtr
     capsule_name = PYFUNCTYPE(c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
     address = PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
     state, invoker = _words(_words(address(capsule, capsule_name))[0]), _Invoker(invoke)
@@ -132,7 +130,7 @@ def handled_by(context: Native, handler: Callable[[Action], None]) -> Iterator[N
 
 @functools.cache
 def _library() -> ctypes.PyDLL:
-    if not bindings.are_default() or importlib.metadata.version("torch-mlir") != _WHEEL:
+    if not bindings.are_default() or (importlib.metadata.version("torch-mlir"), platform.machine()) != _WHEEL:
         raise bindings.lack("a way to watch the patterns of a pass")
     return ctypes.PyDLL(str(bindings.folder() / "_mlir_libs" / "libTorchMLIRAggregateCAPI.so"))
 

@@ -50,8 +50,9 @@ def operations(root: Module | Operation) -> list[Operation]:
 
 
 def symbol_name(operation: Operation) -> str | None:
-    attributes = operation.attributes
-    return ir.StringAttr(attributes["sym_name"]).value if "sym_name" in attributes else None
+    name = operation.attributes.get("sym_name")
+    # That of `emitc.declare_func` refers to another symbol.
+    return name.value if isinstance(name, ir.StringAttr) else None
 
 
 def generic_text(root: Module | Operation, **options: Any) -> str:

@@ -25,6 +25,19 @@ def test_generated_programs_agree_with_numpy(paths, first):
     assert served.count("cpu, tuned") > 6
 
 
+def test_an_elementwise_op_with_complex_numbers_in_its_body_is_tuned(paths):
+    paths.define("""func.func @main(%x: tensor<30x50xf32>) {
+      %r = linalg.map ins(%x) outs(%x) (%e: f32, %unused: f32) {
+        %z = complex.create %e, %e : complex<f32>
+        %square = complex.mul %z, %z : complex<f32>
+        %part = complex.im %square : complex<f32>
+        linalg.yield %part : f32
+      }
+      return %r
+    }""")
+    assert (paths.call(np.full((30, 50), 3, np.float32))[0] == 18).all()
+
+
 @pytest.mark.parametrize("columns", [17, 33, 65])
 def test_a_sum_over_two_dimensions_counts_the_element_after_the_last_vector(each_width, columns):
     each_width.define(f"""func.func @main(%x: tensor<50x{columns}xf32>, %z: tensor<f32>) {{

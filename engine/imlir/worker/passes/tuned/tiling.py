@@ -44,12 +44,13 @@ def _normalize(kernel: Operation) -> None:
     for op in ops:
         order = op.parallel + op.reduced
         is_flat = all(list(access.order) == order and not access.has_layout for access in op.accesses)
-        uses_counters = any(inner.name == "linalg.index" for inner in op.body)
+        # Upstream refuses other ops, and `linalg.index` would count in the loops that are gone.
+        is_arithmetic = all(inner.name.startswith(("arith.", "math.")) for inner in op.body)
         if order != sorted(order):
             transforms.apply(
                 op.op, f"transform.structured.interchange %op iterator_interchange = {order} : (!op) -> !op"
             )
-        elif len(ops) == 1 and len(order) > 1 and is_flat and not uses_counters:
+        elif len(ops) == 1 and len(order) > 1 and is_flat and is_arithmetic:
             transforms.apply(op.op, "transform.structured.flatten_elementwise %op : (!op) -> !op")
 
 

@@ -100,6 +100,14 @@ def test_a_stage_is_probed(session, level):
     assert (seen["w"], seen["next"]) == ([1, 2, 3], [1, 3, 6])
 
 
+def test_a_buffer_that_other_blocks_write_is_seen_at_the_return(session):
+    session.execute(
+        "func.func @f(%x: tensor<2xf32>) {\n  %y = arith.negf %x\n  %z = arith.mulf %x, %y\n  return %y, %z\n}"
+    )
+    seen = session.probe(session.lower("@f", "cf").stages[-1], np.float32([1, 2]))
+    assert {(-1, -2), (-1, -4)} <= {tuple(states[-1]) for states in seen.values() if np.ndim(states) == 2}
+
+
 def test_a_long_linalg_op_is_counted_and_gives_every_run_when_asked(session):
     session.execute(SQUARES)
     t = np.arange(-7, 20_000 - 7, dtype=np.float32)[::-1].reshape(100, 200).copy()
@@ -112,6 +120,16 @@ def test_a_long_linalg_op_is_counted_and_gives_every_run_when_asked(session):
     t[:] = 0
     np.testing.assert_array_equal(seen["s"], roots)
     np.testing.assert_array_equal(seen["r"][0].ravel(), roots)
+
+
+def test_a_call_is_not_made_again_on_an_argument_that_has_changed(session):
+    session.execute("func.func @f(%x: tensor<?xf32>) {\n  %y = arith.negf %x\n  return %y\n}")
+    x = np.arange(300_000, dtype=np.float32)
+    seen = session.probe("@f", x)
+    np.testing.assert_array_equal(seen["y"], [-x])
+    x[[0, 2]] = x[[2, 0]]
+    with pytest.warns(UserWarning, match="an argument has changed since"):
+        assert seen["x"] == []
 
 
 def test_what_is_cut_is_said(session, shown, monkeypatch):
@@ -127,7 +145,7 @@ func.func @count(%t: tensor<?xi64>, %n: index) -> tensor<?xi64> {
   return %r : tensor<?xi64>
 }""")
     said = shown(":probe @count(np.zeros(20001, int), 20001)")
-    assert "last 20001 from 0 to 20000, mean 10000; 19,939 not looked at" in said and "only some runs" in said
+    assert "last <20001> from 0 to 20000, mean 10000; 19,939 not looked at" in said and "only some runs" in said
     monkeypatch.setattr(recordings, "MOST_BYTES", 3000)
     with pytest.warns(UserWarning, match="only 3 of the 100 runs of `%more` were kept"):
         kept = session.probe("@count", np.zeros(100, int), 100, values=["more"])["more"]
@@ -158,6 +176,13 @@ def test_summaries_of_each_element_type_and_layout_are_numpys(session):
         assert got.mean == pytest.approx(numbers[np.isfinite(numbers)].mean()), name
         assert series[name].held[0].tobytes() == array.tobytes()
     assert series["flags"].held.tolist() == [np.isnan(floats[1:3, :3]).tolist()]
+
+
+def test_each_link_of_a_long_chain(session):
+    links = "".join(f"%v{at + 1} = arith.addf %v{at}, %v0\n" for at in range(18))
+    session.execute(f"func.func @f(%v0: tensor<2xf32>) {{\n{links}return %v18\n}}")
+    seen = session.probe("@f", np.float32([1, 2]))
+    assert [arrays[0].tolist() for arrays in seen.values()] == [[times, 2 * times] for times in range(1, 20)]
 
 
 def test_a_tensor_of_any_rank(session):

@@ -13,12 +13,13 @@ from imlir.views.view import View
 _NAME = rf"(?:{SYMBOL}:)?{VALUE}(?:/\d+)?"
 
 
-@command("Run", ":probe [@f](ARGS) [%x ...]", "show what each value held during a call", "<target>")
+@command("Run", ":probe [@f](ARGS) [%x ... | all]", "show what each value held during a call", "<target> all")
 def _probe(request: Request) -> View | None:
-    function, arguments, values = request.match(rf"({SYMBOL})?\s*(?:\((.*)\))?((?:[\s,]*{_NAME})*)").groups()
+    pattern = rf"({SYMBOL})?\s*(?:\((.*)\))?((?:[\s,]*{_NAME})*)(\s*\ball)?"
+    function, arguments, values, whole = request.match(pattern).groups()
     target, names = function or request.walk().stage, re.findall(_NAME, values)
     recording = probe.record(Call.of(request.core, target, request.arguments(arguments)), names)
-    request.console.show(probes.shown(recording, bool(names)))
+    request.console.show(probes.shown(recording, bool(names), bool(whole)))
     if recording.failure:
         raise recording.failure
     return None

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from imlir.client.deadline import deadline, patience
+from imlir.client.deadline import deadline
 from imlir.shared.arrays import Array
 from imlir.shared.errors import Error
 from imlir.shared.protocol.probes import Site
@@ -22,6 +22,8 @@ from imlir.trace.snapshots import Branch, Snapshot
 
 _CONTROL = ("scf.", "affine.for", "affine.parallel", "cf.", "linalg.", "llvm.br", "llvm.cond_br")
 _MOST_RUNS = 1 << 14
+_SLACK = 2.0
+"""A stage that never ends has long made its first runs after so many seconds more than the input takes."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def first_divergence(trace: Branch, verdict: Verdict, tolerance: Tolerance) -> D
         with (
             contextlib.redirect_stdout(io.StringIO()),
             contextlib.redirect_stderr(io.StringIO()),
-            deadline(stage.core.worker, patience(verdict.seconds, slack=1), f"running `@{verdict.entry}`"),
+            deadline(stage.core.worker, _SLACK + verdict.seconds, f"running `@{verdict.entry}`"),
         ):
             recording = Call.of(stage.core, stage, verdict.arguments).record(
                 None, most_runs=_MOST_RUNS, stamped=stamped
@@ -65,7 +67,7 @@ def first_divergence(trace: Branch, verdict: Verdict, tolerance: Tolerance) -> D
         # A pass that changes loops changes how often values run, and then runs of one number are not the same.
         if _control(good) != _control(bad):
             pairs = [(old, new) for old, new in pairs if old.runs == new.runs]
-        is_cut = any(series.kept < series.runs for pair in pairs for series in pair)
+        is_cut = bool(before.failure) or any(series.kept < series.runs for pair in pairs for series in pair)
         lines, found = after.text.split("\n"), {}
         for old, new in pairs:
             if (at := _first_run(old, new, tolerance)) is not None:

@@ -27,16 +27,15 @@ class Probes(Mapping[str, list[Array]]):
         if name not in self:
             near = did_you_mean(str(name), known)
             raise KeyError(f"`{name}` was not probed" + (f"; {near}" if near else ""))
-        series = self._in_full(known[_bare(name)])
+        series, obstacle = known[_bare(name)], None
+        if series.kept < series.runs and not self._is_named and not (obstacle := self._call.obstacle()):
+            series = self._in_full(series.site.key)
         if series.kept < series.runs:
-            python.warn(probes.cut(series))
+            python.warn(probes.cut(series, obstacle))
         return list(series.held)
 
-    def _in_full(self, series: Series) -> Series:
+    def _in_full(self, key: str) -> Series:
         """A call without names keeps little beside summaries, so it is made again for a value that it has cut."""
-        if self._is_named or series.kept == series.runs or not self._call.is_repeatable:
-            return series
-        key = series.site.key
         if self._latest is None or self._latest.site.key != key:
             with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
                 again = self._call.record([key])

@@ -15,7 +15,7 @@ from imlir.execution.runner import Callee
 from imlir.language.insertion import Handle
 from imlir.shared import arrays
 from imlir.shared.arena import Block
-from imlir.shared.arrays import Array
+from imlir.shared.arrays import Array, Buffer
 from imlir.shared.errors import Error, pointing_at
 from imlir.shared.protocol import requests_probe
 from imlir.shared.protocol.modules import Symbol
@@ -26,6 +26,8 @@ from imlir.trace.snapshots import Snapshot
 MOST_BYTES = 256 << 20
 MOST_RUNS = 1 << 20
 _BRIEF_BYTES, _BRIEF_BYTES_EACH = 32 << 20, 64 << 10
+_COPIED_BYTES = 1 << 20
+_WEIGHTS = np.arange(1, 2042, 2, dtype=np.uint64) ** 7
 _CACHED = 8
 _probings: weakref.WeakKeyDictionary[Core, dict[str, Probing]] = weakref.WeakKeyDictionary()
 
@@ -126,7 +128,7 @@ class Recording:
 
 
 class Call:
-    """A call with its own copies of the arguments and the globals, so that it can be made again and changes nothing."""
+    """A call that changes neither its arguments nor the session's globals, and so can be made again."""
 
     def __init__(self, core: Core, callee: Callee, arguments: Sequence[object]) -> None:
         if callee.has_sparse:
@@ -134,7 +136,11 @@ class Call:
             raise Error(message, callee.span, help="call it from a function that has none")
         core.finish()
         self._core, self._callee = core, replace(callee, is_plain=True)
-        self._arguments = _copies(arguments)
+        # The same array twice stays one buffer.
+        held = {id(argument): _held(argument) for argument in arguments}
+        self._arguments = [held[id(argument)] for argument in arguments]
+        large = [each for each in held.values() if isinstance(each, np.ndarray) and each.nbytes > _COPIED_BYTES]
+        self._fingerprints = [(array, _fingerprint(array)) for array in large if array.dtype.kind != "O"]
         blocks = {name: core.runner.globals.get(symbol) for name, symbol in callee.symbols.items()}
         self._globals = {name: _bytes_of(block).copy() for name, block in blocks.items() if block}
 
@@ -146,11 +152,13 @@ class Call:
         with core.quoting():
             return cls(core, core.callee(target), arguments)
 
-    @property
-    def is_repeatable(self) -> bool:
-        """Functions of the user's, in Python or in a library, would notice a second call."""
+    def obstacle(self) -> str | None:
+        """Why it must not be made again."""
         program = self._core.runner.program(self._callee)
-        return not (program.externals or program.libraries or any(type_.is_pointer for type_ in self._callee.inputs))
+        if program.externals or program.libraries or any(type_.is_pointer for type_ in self._callee.inputs):
+            return "the call may have effects outside the session"
+        is_same = all(_fingerprint(array) == old for array, old in self._fingerprints)
+        return None if is_same else "an argument has changed since"
 
     def record(
         self,
@@ -202,26 +210,41 @@ class Call:
         for name, contents in self._globals.items():
             block = core.runner.globals[callee.symbols[name]] = core.worker.arena.allocate(contents.size)
             _bytes_of(block)[:] = contents
-        writes = any(type_.is_memref for type_ in callee.inputs)
+        written = [each for each, type_ in zip(self._arguments, callee.inputs, strict=False) if type_.is_memref]
+        copies = {id(each): self._copy(each) for each in written if isinstance(each, np.ndarray)}
         probed = replace(callee, source=probing.bytecode, symbols={**callee.symbols, RECORDS: symbol})
         try:
-            core.call(probed, _copies(self._arguments) if writes else self._arguments, "cpu")
+            core.call(probed, [copies.get(id(each), each) for each in self._arguments], "cpu")
         except (Error, KeyboardInterrupt) as failure:
             return failure.with_traceback(None)
         finally:
             del core.runner.globals[symbol]
         return None
 
+    def _copy(self, array: Array) -> Array:
+        """The arena's pages have been touched before, which makes a large copy several times quicker."""
+        is_small = array.nbytes <= arrays.INLINE_BYTES or array.dtype.kind == "O"
+        return array.copy() if is_small else Buffer.holding(array, self._core.worker.arena).handed_over()
+
 
 def _shape(sizes: Sequence[int]) -> tuple[int, ...]:
     return tuple(size for size in sizes if size != PADDING)
 
 
-def _copies(arguments: Sequence[object]) -> list[object]:
-    """The same array twice stays one buffer."""
-    is_array = (np.ndarray, Handle)
-    made = {id(a): np.array(a) if isinstance(a, is_array) or hasattr(a, "__dlpack__") else a for a in arguments}
-    return [made[id(argument)] for argument in arguments]
+def _held(argument: object) -> object:
+    """A copy, unless making one could take longer than the call."""
+    if not (isinstance(argument, Handle) or hasattr(argument, "__dlpack__")):
+        return argument
+    array = arrays.as_array(argument)
+    return array.copy() if isinstance(argument, Handle) or array.nbytes <= _COPIED_BYTES else array
+
+
+def _fingerprint(array: Array) -> bytes:
+    """Weighted sums of its words, which are quicker to make than a hash or a copy."""
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    whole = data.size - data.size % (_WEIGHTS.size * WORD)
+    words = data[:whole].view(np.uint64).reshape(-1, _WEIGHTS.size)
+    return (words @ _WEIGHTS).tobytes() + data[whole:].tobytes()
 
 
 def _bytes_of(block: Block) -> Array:

@@ -24,14 +24,14 @@ from imlir.views.view import ERROR, FAINT, MONOSPACE, STRONG, View
 _INLINE_ELEMENTS, _LISTED_RUNS, _OPENED_RUNS = 16, 8, 4
 _CODE_WIDTH, _WIDTH = 76, 160
 _DIGITS = 5
-_MOST_FOLDS = 200
-_HINT = "name the values to see, as in `:probe @f(ARGS) %x`"
+_MOST_FOLDS, _MOST_ROWS = 200, 2000
+_HINT = "end `:probe` with the names of values, or with `all`"
 _CELL = f"{MONOSPACE};text-align:left;vertical-align:top;padding:1px 8px;white-space:pre-wrap"
 
 
-def shown(recording: Recording, is_named: bool) -> View:
+def shown(recording: Recording, is_named: bool, is_whole: bool = False) -> View:
     """With names, only their lines, and then their elements."""
-    lines = recording.text.split("\n")
+    lines = [line.rstrip() for line in recording.text.split("\n")]
     beside: dict[int, list[tuple[View, Series | None]]] = defaultdict(list)
     for site in recording.sites:
         series = recording.series.get(site.key)
@@ -46,8 +46,13 @@ def shown(recording: Recording, is_named: bool) -> View:
         ]
         return View.lines([*parts, *_remarks(recording, is_named)])
     rows = [(line, beside.get(at, [])) for at, line in enumerate(lines)]
-    plain = view.folded(_columns(rows), _HINT, 2 * view.SHOWN_LINES)
-    return View.lines([View(plain.pieces, lambda: _table(rows)), *_remarks(recording, is_named)])
+    plain = _columns(rows) if is_whole else view.folded(_columns(rows), _HINT, 2 * view.SHOWN_LINES)
+    return View.lines(
+        [
+            View(plain.pieces, lambda: _table(rows, len(rows) if is_whole else _MOST_ROWS)),
+            *_remarks(recording, is_named),
+        ]
+    )
 
 
 def with_failure(recording: Recording, is_named: bool) -> View:
@@ -55,11 +60,12 @@ def with_failure(recording: Recording, is_named: bool) -> View:
     return View.lines([shown(recording, is_named), ending])
 
 
-def cut(series: Series) -> str:
-    return (
-        f"only {series.kept:,} of the {counted(series.runs, 'run')} of `%{series.site.name}` were kept: the values "
-        f"that are named share {MOST_BYTES >> 20} MB, and each keeps {MOST_RUNS:,} runs at most"
-    )
+def cut(series: Series, obstacle: str | None = None) -> str:
+    """`obstacle` is why a call without names was not made again for this value."""
+    said = f"only {series.kept:,} of the {counted(series.runs, 'run')} of `%{series.site.name}` were kept"
+    if obstacle:
+        return f"{said}, and {obstacle}; name it in `values` to keep more"
+    return f"{said}: the named values share {MOST_BYTES >> 20} MB, and each keeps {MOST_RUNS:,} runs at most"
 
 
 def diverged(first: Divergence, verdict: Verdict) -> View:
@@ -99,7 +105,7 @@ def _described(series: Series) -> View:
         return View.of(name, (FAINT, f" is not shown: its rank is above {MOST_RANK}"))
     if not ends:
         is_blank = series.type.is_memref and "alloc" in series.site.op
-        return View.of(name, (FAINT, " was never written" if is_blank else " was not reached"))
+        return View.of(name, (FAINT, " was not written" if is_blank else " was not reached"))
     if series.runs == 1:
         return View.of(name, " = " if _is_small(ends[0]) else ": ", _summary(ends[0]))
     times = (FAINT, f" {series.runs:,} {'states' if series.type.is_memref else 'runs'}: ")
@@ -122,7 +128,7 @@ def _is_small(summary: Summary) -> bool:
 def _summary(summary: Summary) -> View:
     if summary.array is not None and _is_small(summary):
         return _elements(summary.array)
-    parts: list[View | str] = ["x".join(map(str, summary.shape))]
+    parts: list[View | str] = [f"<{'x'.join(map(str, summary.shape))}>"]
     if not math.isnan(summary.low):
         parts += [View.of(" from ", _number(summary.low), " to ", _number(summary.high))]
     if not math.isnan(summary.mean):
@@ -166,9 +172,9 @@ def _columns(rows: Sequence[tuple[str, Sequence[tuple[View, Series | None]]]]) -
     return View.lines(lines)
 
 
-def _table(rows: Sequence[tuple[str, Sequence[tuple[View, Series | None]]]]) -> str:
+def _table(rows: Sequence[tuple[str, Sequence[tuple[View, Series | None]]]], most: int) -> str:
     body, folds = [], 0
-    for line, notes in rows[: 10 * view.SHOWN_LINES]:
+    for line, notes in rows[:most]:
         cells = []
         for text, series in notes:
             inside = _opened(series) if series and folds < _MOST_FOLDS else View()
@@ -183,7 +189,7 @@ def _table(rows: Sequence[tuple[str, Sequence[tuple[View, Series | None]]]]) -> 
             f'<td style="{_CELL};border-left:1px solid #888">{"".join(cells)}</td></tr>'
         )
     more = View.of((FAINT, f"... {len(rows) - len(body):,} more lines; {_HINT}")).html * (len(rows) > len(body))
-    return f'<table style="margin:0;border-collapse:collapse;table-layout:auto">{"".join(body)}</table>{more}'
+    return f'<table style="margin:0;border-collapse:collapse;table-layout:auto;color:inherit">{"".join(body)}</table>{more}'
 
 
 def _opened(series: Series) -> View:
@@ -208,4 +214,6 @@ def _opened(series: Series) -> View:
 
 def _in_full(text: View, series: Series) -> View:
     is_said = series.runs == 1 and all(map(_is_small, series.ends))
-    return View.lines([View.of("  ", text), View() if is_said else _opened(series)])
+    key = series.site.key
+    home = View.of((FAINT, f"   ({key})" * (key != series.site.name)))
+    return View.lines([View.of("  ", text, home), View() if is_said else _opened(series)])

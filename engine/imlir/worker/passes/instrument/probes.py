@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from imlir.shared import queries
 from imlir.shared.bindings import ir
 from imlir.shared.errors import Error, did_you_mean
-from imlir.shared.ir_types import Operation, Type, Value
+from imlir.shared.ir_types import Module, Operation, Type, Value
 from imlir.shared.protocol import programs
 from imlir.shared.protocol.probes import MOST_RANK, SMALL, WORD, Field, Figure, Probing, Site
 from imlir.shared.protocol.programs import Program
@@ -22,22 +22,14 @@ from imlir.shared.syntax.pipelines import Step
 from imlir.shared.syntax.tokens import symbol_reference
 from imlir.shared.typespec import dtype_of
 from imlir.worker.ir import context, editing
-from imlir.worker.ir.builder import Builder
+from imlir.worker.ir.builder import Builder, segments
 from imlir.worker.ir.printing import bytecode_of, load_stage
 from imlir.worker.ir.survey import name_test
 from imlir.worker.passes import planner
-from imlir.worker.passes.instrument import recorders, sites
+from imlir.worker.passes.instrument import moments, recorders, sites
 from imlir.worker.passes.pipeline import PipelineRun
 
-_is_blank = name_test(("memref.alloc", "memref.alloca", "memref.realloc", "gpu.alloc", "gpu.dynamic_shared_memory"))
-_frees = name_test(("*.dealloc", "memref.realloc"))
-_only_reads = name_test(
-    (
-        "*.load", "*.dim", "*.rank", "*.prefetch", "*return", "*.yield", "scf.condition", "cf.*", "memref.extract_*",
-        "vector.transfer_read", "vector.maskedload", "vector.gather", "affine.vector_load", "bufferization.to_tensor",
-        "gpu.host_*", "*.dealloc",
-    )
-)  # fmt: skip
+_LONGEST_CHAIN = 16
 # These take less time than a look at each element of their result would.
 _is_quick = name_test(
     (
@@ -64,11 +56,11 @@ def probed(program: Program, names: Sequence[str] | None, logs_all: bool) -> Pro
             found[value] = replace(found[value], omission=omission)
         elif names is not None or not _is_idle(value):
             found[value] = replace(found[value], header=size, slot_size=_slot_size(value.type))
-            watched[value] = size, list(_moments(value, following))
+            watched[value] = size, list(moments.moments(value, following))
             size += len(Field) * WORD + 2 * found[value].slot_size
-    for value, (header, moments) in watched.items():
-        for moment in moments:
-            calls.add(moment, value, header)
+    for value, (header, places) in watched.items():
+        for place in places:
+            calls.add(place, value, header)
     run.edited()
     _give_buffers(run, may_free=not program.externals)
     recorders.define(run.module, calls.types, logs_all)
@@ -125,69 +117,6 @@ def _slot_size(type_: Type) -> int:
     return math.ceil(math.prod(getattr(type_, "shape", ())) * dtype.itemsize / WORD) * WORD
 
 
-def _moments(value: Value, following: dict[Operation, Operation]) -> Iterator[Operation]:
-    """The ops before which it is recorded: where it is defined, and for a memref after each op that may write to it.
-
-    A loop counts as one op. Writes in other blocks are seen when the buffer is freed or the function returns.
-    """
-    op = queries.producer(value)
-    block = op.block if op else value.owner
-    if not (op and _is_blank(op.name)):
-        yield following[op] if op else block.operations[0].operation
-    if not queries.is_memref(value.type):
-        return
-    writers, freers = _effects(value, set())
-    ops = queries.ops_of(block)
-    writing, freeing = ({o for user in users for o in (user, *queries.ancestors(user))} for users in (writers, freers))
-    for each in ops[:-1]:
-        if each in freeing:
-            return
-        if each in writing:
-            yield following[each]
-    if any(set(ops).isdisjoint([user, *queries.ancestors(user)]) for user in writers):
-        blocks = list(block.region.blocks)
-        ends = [end for other in blocks if not len((end := queries.ops_of(other)[-1]).successors)]
-        yield from [user for user in freers if value in user.operands] if freers else ends * (block == blocks[0])
-
-
-def _effects(buffer: Value, seen: set[Value]) -> tuple[list[Operation], list[Operation]]:
-    """The ops that may write to a buffer and those that may free it, also through views and in callees."""
-    writers: list[Operation] = []
-    freers: list[Operation] = []
-    seen.add(buffer)
-    for use in buffer.uses:
-        user, position = use.owner.operation, use.operand_number
-        views = [result for result in user.results if queries.is_memref(result.type)]
-        writes, frees = (
-            not _is_read(user, position) and not (views and user.name.startswith("memref.")),
-            _frees(user.name),
-        )
-        if (name := queries.callee_of(user)) and len((callee := _symbol(user, name)).regions[0].blocks):
-            inner = queries.body_of(callee).arguments[position]
-            if inner not in seen:
-                writes, frees = map(bool, _effects(inner, seen | {buffer}))
-        writers += [user] * writes
-        freers += [user] * frees
-        for view in [view for view in views if view not in seen and not frees]:
-            more = _effects(view, seen)
-            writers, freers = writers + more[0], freers + more[1]
-    return writers, freers
-
-
-def _is_read(op: Operation, position: int) -> bool:
-    if op.name.startswith("linalg.") and "operandSegmentSizes" in op.attributes:
-        return position < len(queries.operand_groups(op)[0])
-    return _only_reads(op.name) or (op.name == "memref.copy" and position == 0)
-
-
-def _table_of(op: Operation) -> Operation:
-    return next(outer for outer in queries.ancestors(op) if outer.name in ("builtin.module", "gpu.module"))
-
-
-def _symbol(user: Operation, name: str) -> Operation:
-    return ir.SymbolTable(_table_of(user))[name].operation
-
-
 class _Calls:
     """One function is declared for each type."""
 
@@ -210,7 +139,7 @@ class _Calls:
         if queries.is_tensor(type_):
             layout = f", bufferization.buffer_layout = {recorders.any_layout(type_.rank)}" if type_.has_rank else ""
             attributes = f' {{bufferization.access = "read"{layout}}}'
-        if (key := (_table_of(before), name)) not in self._declared:
+        if (key := (moments.symbol_table_of(before), name)) not in self._declared:
             self._declared.add(key)
             editing.append_text(key[0], f"func.func private @{name}({type_}{attributes}, index{extra})")
         at.call(name, operands)
@@ -234,7 +163,21 @@ def _give_buffers(run: PipelineRun, may_free: bool) -> None:
     has_offloads = any(programs.XLA_ATTRIBUTE in op.attributes for op in queries.ops_in(run.module))
     has_buffers = has(["*"], "memref") or has(["*"], "sparse") or has(["async.*"])
     frees = may_free and has(["scf.*", "affine.for"]) and has(["*"], "tensor") and not (has_offloads or has_buffers)
+    _break_chains(run.module)
+    run.edited()
     planner.lower(run, "memref")
     planner.emulate_gpu(run)
     if frees:
         run.attempt(Step("buffer-deallocation-pipeline"), "frees buffers in loops")
+
+
+def _break_chains(module: Module) -> None:
+    """Bufferization takes cubic time in the length of a chain of ops in place, and records keep them from fusing."""
+    lengths: dict[Value, int] = {}
+    for op in [op for op in queries.operations(module) if op.name == "linalg.generic" and len(op.results) == 1]:
+        lengths[op.result] = lengths.get(op.operands[len(op.operands) - 1], 0) + 1
+        if lengths[op.result] >= _LONGEST_CHAIN and op.result.type.encoding is None:
+            layout = {"operandSegmentSizes": segments(0, 1, 0)}
+            copy = Builder(op).op("bufferization.alloc_tensor", [op.result], [op.result.type], **layout)
+            copy.move_after(op)
+            op.result.replace_all_uses_except(copy.result, copy)

@@ -53,9 +53,9 @@ class Summary:
         with np.errstate(all="ignore"):
             numbers = array if is_exact else np.abs(array) if array.dtype.kind == "c" else array.astype(float)
             ordered, finite = numbers[~np.isnan(numbers)], numbers[np.isfinite(numbers)]
-            ends = (ordered.min().item(), ordered.max().item()) if ordered.size else (math.nan, math.nan)
+            low, high = (ordered.min().item(), ordered.max().item()) if ordered.size else (math.nan, math.nan)
             mean = float(finite.mean(dtype=float)) if finite.size else math.nan
-        return cls(run, array.shape, array.size - ordered.size, ordered.size - finite.size, *ends, mean, array)
+        return cls(run, array.shape, array.size - ordered.size, ordered.size - finite.size, low, high, mean, array)
 
 
 class Series:

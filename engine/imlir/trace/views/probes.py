@@ -26,6 +26,7 @@ _CODE_WIDTH, _WIDTH = 76, 160
 _DIGITS = 5
 _MOST_FOLDS, _MOST_ROWS = 200, 2000
 _HINT = "end `:probe` with the names of values, or with `all`"
+_TABLE = "margin:0;border-collapse:collapse;table-layout:auto;color:inherit"
 _CELL = f"{MONOSPACE};text-align:left;vertical-align:top;padding:1px 8px;white-space:pre-wrap"
 
 
@@ -189,7 +190,7 @@ def _table(rows: Sequence[tuple[str, Sequence[tuple[View, Series | None]]]], mos
             f'<td style="{_CELL};border-left:1px solid #888">{"".join(cells)}</td></tr>'
         )
     more = View.of((FAINT, f"... {len(rows) - len(body):,} more lines; {_HINT}")).html * (len(rows) > len(body))
-    return f'<table style="margin:0;border-collapse:collapse;table-layout:auto;color:inherit">{"".join(body)}</table>{more}'
+    return f'<table style="{_TABLE}">{"".join(body)}</table>{more}'
 
 
 def _opened(series: Series) -> View:

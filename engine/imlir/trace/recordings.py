@@ -149,6 +149,8 @@ class Call:
         if isinstance(target, Snapshot):
             subject = target.subject
             return cls(core, subject.callee(target.record, *subject.entry(target.lineage[0].record)), arguments)
+        if not isinstance(target, str):
+            raise Error(f"cannot probe a `{type(target).__name__}`", help='pass `"@f"`, or a stage of a trace')
         with core.quoting():
             return cls(core, core.callee(target), arguments)
 

@@ -84,6 +84,8 @@ def _effects(buffer: Value, seen: set[Value]) -> tuple[list[Operation], list[Ope
 def _is_read(op: Operation, position: int) -> bool:
     if op.name.startswith("linalg.") and "operandSegmentSizes" in op.attributes:
         return position < len(queries.operand_groups(op)[0])
+    if op.name in ("linalg.map", "linalg.transpose", "linalg.broadcast", "linalg.softmax", "linalg.reduce"):
+        return position < len(op.operands) - (len(op.operands) // 2 if op.name == "linalg.reduce" else 1)
     return _only_reads(op.name) or (op.name == "memref.copy" and position == 0)
 
 

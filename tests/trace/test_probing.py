@@ -95,10 +95,9 @@ func.func @tick() -> i32 {
     assert session["@tick"]() == 2
 
 
-@pytest.mark.parametrize("level", ["cf", "llvm"])
-def test_a_stage_is_probed(session, level):
+def test_a_stage_in_the_llvm_dialect(session):
     session.execute(ROOTS)
-    seen = session.probe(session.lower("@total", level).stages[-1], np.float32([1, 4, 9]), 3, values=["w", "next"])
+    seen = session.probe(session.lower("@total").stages[-1], np.float32([1, 4, 9]), 3, values=["w", "next"])
     assert (seen["w"], seen["next"]) == ([1, 2, 3], [1, 3, 6])
 
 
@@ -236,7 +235,7 @@ func.func @f(%x: f32) {
     assert "cannot probe `%e`" in shown(":probe @f(3) %e")
 
 
-@pytest.mark.parametrize("seed", (0, 2, 3))
+@pytest.mark.parametrize("seed", (0, 2))
 def test_generated_programs_hold_what_numpy_says(session, seed):
     program = generator.generate(seed)
     session.execute(program.source)

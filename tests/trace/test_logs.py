@@ -110,6 +110,20 @@ def test_a_stage_is_named_for_the_pass_that_made_it(opened, flags, expected):
     assert "twice" in trace.stages[-1].text and trace.stages[-1].text.count("arith.mulf") == 1
 
 
+def test_what_a_pass_does_before_it_runs_others_is_its_own(opened):
+    trace = opened(compiled(PIPELINE, BEFORE, AFTER).stderr)
+    assert names(trace.stages).count("input") == 1
+    assert names(trace.find("call @twice")) == ["inline"]
+
+
+def test_dumps_before_every_pass_and_after_a_failure_blame_the_right_ones(opened):
+    log = after("p", function("f", "x"), "Before") + after("q", function("f", "y"), "Before")
+    log += after("p", function("f", "y"), "Before") + after("p", function("f", "z")).replace(" (p)", " Failed (p)")
+    trace = opened(log)
+    assert names(trace.stages) == ["input", "p", "q", "p"]
+    assert trace.find(r"my\.y") == [trace.stages[1], trace.stages[3]]
+
+
 def test_a_tree_of_dumps_is_read_in_the_order_of_its_passes(session, tmp_path):
     compiled(NESTED + ",symbol-dce" * 10, AFTER, BEFORE, f"--mlir-print-ir-tree-dir={tmp_path / 'tree'}")
     trace = session.open("tree")

@@ -26,6 +26,7 @@ from imlir.trace.subject import Subject
 _DIAGNOSTIC = re.compile(r"(?m)^\S.*?: (?:error|warning|remark): .*|^(?:error|LLVM ERROR): .*|^.*Assertion .* failed.*")
 _LISTED_DIAGNOSTICS = 3
 _LONGEST_NOTE = 300
+_DEEPEST = 32
 _LARGEST_CHECKED = 8 << 20
 _LARGE_CONSTANT = re.compile(r'(?<=dense<)[^>\n]{400,}+(?=>)|"0x[0-9A-Fa-f]{400,}+"')
 
@@ -231,32 +232,47 @@ def trace_of(core: Core, log: Log) -> Branch:
 
 
 def _entries(replay: Replay) -> Iterator[_Entry]:
-    """A dump before a pass shows what the pass before that made. It is left out if it only repeats a dump after."""
-    log = replay.log
-    latest: dict[Key, int] = {}
-    outer = -1
     firsts: dict[str, Key] = {}
-    for number, dump in enumerate(log.dumps):
-        is_outer = dump.is_root or dump.holds_symbols
-        earlier = number - 1 if is_outer else max(latest.get(dump.key, -1), outer)
-        latest[dump.key], outer = number, number if is_outer else outer
-        maker: Dump | None = dump
-        if dump.header.is_before:
-            maker = log.dumps[earlier] if earlier >= 0 else None
-            if maker and not maker.header.is_before:
-                if log.are_equal(maker, dump) or not replay.change(number).has_changed:
-                    continue
-                maker = None
+    listed: set[Dump] = set()
+    for number, maker, is_result in _makers(replay):
         is_first = False
-        if maker:
+        # With dumps before passes, several nested ops show the result of one outer pass.
+        if maker and is_result and maker not in listed:
+            listed.add(maker)
             anchor = _anchor(maker)
             if anchor.op == dumps.MODULE:
                 firsts.clear()
-            # With dumps before passes, each nested op shows the result of the same outer pass.
-            is_first = firsts.setdefault(anchor.op, anchor) == anchor and (
-                maker is dump or earlier == number - 1 or not maker.holds_symbols
-            )
+            is_first = firsts.setdefault(anchor.op, anchor) == anchor
         yield _Entry(number, maker, is_first)
+
+
+def _makers(replay: Replay) -> Iterator[tuple[int, Dump | None, bool]]:
+    """Each dump that is a stage, the dump that names the pass which made it, and whether that pass had ended.
+
+    A dump before a pass shows what the pass before it made. If that is dumped too, this may only repeat it.
+    """
+    log = replay.log
+    dumped_after = {dump.header.name for dump in log.dumps if not (dump.header.is_before or dump.header.has_failed)}
+    latest: dict[Key, int] = {}
+    outer = -1
+    running: list[Dump] = []
+    for number, dump in enumerate(log.dumps):
+        is_outer, name = dump.is_root or dump.holds_symbols, dump.header.name
+        at = number - 1 if is_outer else max(latest.get(dump.key, -1), outer)
+        earlier = log.dumps[at] if at >= 0 else None
+        latest[dump.key], outer = number, number if is_outer else outer
+        if not dump.header.is_before:
+            running = [each for each in running if each.header.name != name]
+            yield number, dump, True
+            continue
+        if earlier is None or (earlier.header.is_before and earlier.header.name not in dumped_after):
+            yield number, earlier, True
+        elif not log.are_equal(earlier, dump) and replay.change(number).has_changed:
+            # A pass such as `inline` runs others in the middle of its own work.
+            around = running[-1] if running and replay.change(number).old else None
+            yield number, earlier if earlier.header.is_before else around, False
+        if is_outer and name in dumped_after:
+            running = [*running[-_DEEPEST:], dump]
 
 
 def _anchor(dump: Dump) -> Key:

@@ -14,7 +14,7 @@ def configure(session, unit, worthwhile=1):
     code = "from imlir.worker.passes.tuned import costs, target\n"
     code += f"costs.WORTHWHILE, target.host = {worthwhile}, target.Target(*{UNITS[unit]}, 3)"
     session._core.worker.call("preparing a test", Message("builtins", "exec", (code, {})))
-    session._core.passes.version += 1
+    session._core.passes.invalidate()
 
 
 def compile_for(session, processor):

@@ -35,7 +35,7 @@ def _reset(request: Request) -> None:
     request.console.walk = None
 
 
-@command("Edit", ":load FILE", "add the IR of an .mlir or .mlirbc file, or run an .imlir script", "<path>")
+@command("Edit", ":load FILE", "add the IR of an .mlir or .mlirbc file or of a log, or run an .imlir script", "<path>")
 def _load(request: Request) -> View | None:
     path, store = request.path(), request.core.store
     symbols, op_count = set(store.symbols.values()), len(store.ops)

@@ -36,7 +36,7 @@ def _trace(request: Request) -> View:
     return View.lines([title, traces.overview(walk.trace, 0, walk.stage, walk.names, is_whole=is_whole), *others])
 
 
-@command(GROUP, ":step [STAGE|into]", "go to the next stage or to STAGE, or into this stage's pass", "last into")
+@command(GROUP, ":step [STAGE|into|out]", "go to the next stage or to STAGE, or into or out of a pass", "last into out")
 def _step(request: Request) -> View:
     reference = request.match(rf"({_STAGE})?")[1]
     walk = request.walk()

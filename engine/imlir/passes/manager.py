@@ -75,6 +75,10 @@ class Passes:
         is_needed = any(rule.name not in self.functions and rule.name not in catalog.bundled() for rule in self.rules)
         return self.tool() if is_needed else None
 
+    def invalidate(self) -> None:
+        """No function that has been compiled so far is used again."""
+        self._changes += 1
+
     def tool_was_rebuilt(self) -> None:
         self._places.clear()
         if tool := self.tool():
@@ -107,7 +111,7 @@ class Passes:
                 "a pass needs a name of letters, digits and dashes", help='write `@session.define_pass("my-pass")`'
             )
         self.functions[name] = function
-        self._changes += 1
+        self.invalidate()
 
     def define_pattern(self, name: str, op_name: str, function: Pattern) -> None:
         is_own = str(op_name).partition(".")[0] in self.worker.dialects
@@ -123,7 +127,7 @@ class Passes:
         for note in pipelines.read(rule.pipeline).notes:
             python.warn(note)
         self.rules = (rule, *(other for other in self.rules if other.pipeline != rule.pipeline))
-        self._changes += 1
+        self.invalidate()
 
     def has_rule_for(self, op_name: str) -> bool:
         return any(fnmatch.fnmatchcase(op_name, pattern) for rule in self.rules for pattern in rule.removes)

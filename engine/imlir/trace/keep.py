@@ -34,7 +34,7 @@ def keep(stage: Snapshot) -> None:
     if names := _new_names(subject, before, after):
         after = core.worker.call("reading the stage", requests.parse_renamed(stage.record.bytecode, names))
     # A global that is defined again would lose its contents.
-    texts = {symbol.text for symbol in before.symbols}
+    texts = {symbol.text for symbol in before.symbols if subject.is_from_session}
     changed = [symbol for symbol in after.symbols if symbol.text not in texts]
     with core.building():
         if any(symbol.name == SESSION_FUNCTION for symbol in after.symbols):

@@ -10,7 +10,7 @@ from imlir.core.core import Core
 from imlir.execution import profiling
 from imlir.execution.profiling import PartTimes
 from imlir.shared.protocol.profiles import Part, SourceOp
-from imlir.trace.snapshots import Snapshot
+from imlir.trace.snapshots import Snapshot, callees
 from imlir.trace.views import profiles
 from imlir.trace.views.profiles import Entry
 from imlir.views.view import View
@@ -49,11 +49,7 @@ def profile(core: Core, target: str | Snapshot, arguments: Sequence[object]) -> 
 
 def measured(core: Core, target: str | Snapshot, arguments: Sequence[object]) -> tuple[list[Entry], View]:
     """A stage's time is charged to the ops of its trace's input."""
-    if isinstance(target, Snapshot):
-        subject, first = target.subject, target.lineage[0].record
-        callee, start = (subject.callee(record, *subject.entry(first)) for record in (target.record, first))
-    else:
-        callee = start = core.callee(target)
+    callee, start = callees(core, target)
     with core.quoting():
         times = profiling.measure(core.runner, callee, arguments, None if start.source == callee.source else start)
     entries = entries_of(times)

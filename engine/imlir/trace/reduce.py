@@ -23,6 +23,7 @@ from imlir.trace.bisect import Verdict, bisect
 from imlir.trace.logs.stages import LogStage
 from imlir.trace.outcomes import Tolerance
 from imlir.trace.reference import Reference
+from imlir.trace.rewrites import Inner
 from imlir.trace.snapshots import Branch, Snapshot
 from imlir.trace.subject import Subject
 
@@ -43,6 +44,8 @@ def reduce(trace: Branch, arguments: Sequence[object], tolerance: Tolerance, say
     verdict = None if trace.failed and not arguments else bisect(trace, arguments, tolerance)
     if verdict and verdict.culprit:
         given, step = trace.stages[verdict.culprit - 1].record, trace.stages[verdict.culprit].record.step
+        if isinstance(trace.stages[verdict.culprit], Inner):
+            raise Error("a single rewrite cannot be run by itself", help="write `:step out`, and reduce its pass")
         if step is None:
             raise Error(f"no pass is at fault: the difference comes from the edit at stage {verdict.culprit}")
         small = _of_miscompile(subject, given, step, verdict, tolerance, say)

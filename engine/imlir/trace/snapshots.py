@@ -12,13 +12,15 @@ from imlir.client.deadline import Overdue
 from imlir.core import files, printing
 from imlir.core.core import Core, Selection
 from imlir.execution import timing
+from imlir.execution.runner import Callee
 from imlir.language import through_tool
 from imlir.passes import tool as tool_passes
 from imlir.passes import transform
 from imlir.passes.manager import Recording
 from imlir.shared.errors import Error, Interrupted
 from imlir.shared.protocol import requests, requests_tool
-from imlir.shared.protocol.modules import Node, Origin, Text
+from imlir.shared.protocol.graphs import Node
+from imlir.shared.protocol.modules import Origin, Text
 from imlir.shared.protocol.passes import StageRecord
 from imlir.shared.syntax.generic import without_outer_module
 from imlir.shared.syntax.names import SESSION_FUNCTION, reworded
@@ -213,17 +215,25 @@ class Branch:
 class Stopped(Interrupted):
     """Ctrl-C has ended a pass. `branch` holds the stages before it."""
 
+    trace: object = None
+    """The same for a caller in Python, as a `Trace`."""
+
     def __init__(self, interrupt: Interrupted, branch: Branch) -> None:
         super().__init__(*interrupt.args)
         self.branch = branch
 
 
+def callees(core: Core, target: str | Snapshot) -> tuple[Callee, Callee]:
+    """The function to call, and what it was in its trace's input."""
+    if not isinstance(target, Snapshot):
+        return core.callee(target), core.callee(target)
+    subject, start = target.subject, target.lineage[0].record
+    entry = subject.entry(start)
+    return subject.callee(target.record, *entry), subject.callee(start, *entry)
+
+
 def time(core: Core, target: str | Snapshot, arguments: Sequence[object], backend: str | None) -> timing.Timing:
     """A stage's arithmetic is counted in its trace's input."""
-    if isinstance(target, Snapshot):
-        subject, start = target.subject, target.lineage[0].record
-        callee, counted = (subject.callee(record, *subject.entry(start)) for record in (target.record, start))
-    else:
-        callee = counted = core.callee(target)
+    callee, counted = callees(core, target)
     with core.quoting():
         return timing.measure(core.runner, callee, arguments, backend, counted)

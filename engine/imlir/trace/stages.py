@@ -12,7 +12,7 @@ from imlir.shared.protocol.modules import Origin
 from imlir.trace import bisect, emit, filecheck_test, find, keep, reduce, rerun, rewrites, suggest, why
 from imlir.trace.outcomes import Tolerance
 from imlir.trace.reduce import Progress
-from imlir.trace.snapshots import Branch, Snapshot
+from imlir.trace.snapshots import Branch, Snapshot, Stopped
 from imlir.trace.views import diffs, graphs, pages, traces
 from imlir.views import view
 
@@ -180,6 +180,9 @@ def traced(grow: Callable[[], Branch]) -> Trace:
     except Error as error:
         if isinstance(error.trace, Branch):
             error.trace = Trace(error.trace)
+        raise
+    except Stopped as stopped:
+        stopped.trace = Trace(stopped.branch)
         raise
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from imlir.shared.protocol.modules import Node
-
 
 class Box(NamedTuple):
     """Around the nodes of a function, an op with regions, one of several regions, or one of several blocks."""
@@ -18,9 +16,18 @@ class Box(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BoxedNode(Node):
-    """Its `kind` may also be `constant`, for a number, or `block`, for a block that branches lead to."""
+class Node:
+    """Of a dataflow graph."""
 
+    title: str
+    """The op's name, or a value's if it is an argument."""
+    detail: str
+    text: str
+    """Its line of IR, indented."""
+    inputs: tuple[int, ...]
+    """Positions of earlier nodes."""
+    kind: str = "op"
+    """Or `argument`, `constant`, `block` if branches lead to it, or `region` for the ends of an op with regions."""
     boxes: tuple[Box, ...] = ()
     """The outermost first."""
     later_inputs: tuple[int, ...] = ()

@@ -114,18 +114,3 @@ class Probed:
 
     op: GenericOp | None
     complaint: str = ""
-
-
-@dataclass(frozen=True)
-class Node:
-    """Of a dataflow graph."""
-
-    title: str
-    """The op's name, or a value's if it is an argument."""
-    detail: str
-    text: str
-    """Its line of IR, indented."""
-    inputs: tuple[int, ...]
-    """Positions of earlier nodes."""
-    kind: str = "op"
-    """Or `argument`, or `region` for the two ends of an op that has regions."""

@@ -11,7 +11,8 @@ from imlir.shared.protocol.channel import answered_by
 
 if TYPE_CHECKING:
     from imlir.shared.arrays import Array
-    from imlir.shared.protocol.modules import Header, InferredTypes, Node, Origin, Parsed, Probed, Text
+    from imlir.shared.protocol.graphs import Node
+    from imlir.shared.protocol.modules import Header, InferredTypes, Origin, Parsed, Probed, Text
     from imlir.shared.protocol.passes import Extensions, StageRecord
     from imlir.shared.protocol.programs import (
         Datum,

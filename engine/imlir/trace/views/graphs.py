@@ -5,11 +5,9 @@ from __future__ import annotations
 import base64
 import functools
 from collections.abc import Sequence
-from typing import cast
 
 from imlir.shared.errors import Error
-from imlir.shared.protocol.graphs import Box, BoxedNode
-from imlir.shared.protocol.modules import Node
+from imlir.shared.protocol.graphs import Box, Node
 from imlir.trace.views import pictures
 from imlir.views import view
 from imlir.views.view import ACCENT, FAINT, View
@@ -22,20 +20,16 @@ _HINT = "draw one `%value` or `@function`"
 
 def shown(nodes: Sequence[Node]) -> View:
     text = view.folded(lanes(nodes), _HINT)
-    return text if len(nodes) > LARGEST_GRAPH else View(text.pieces, functools.cache(lambda: _page(_boxed(nodes))))
+    return text if len(nodes) > LARGEST_GRAPH else View(text.pieces, functools.cache(lambda: _page(nodes)))
 
 
 def svg(nodes: Sequence[Node]) -> str:
     if len(nodes) > LARGEST_GRAPH:
         raise Error(f"a picture holds {LARGEST_GRAPH:,} nodes at most, and this graph has {len(nodes):,}", help=_HINT)
-    return pictures.svg(_boxed(nodes), range(len(nodes)))
+    return pictures.svg(nodes, range(len(nodes)))
 
 
-def _boxed(nodes: Sequence[Node]) -> Sequence[BoxedNode]:
-    return cast(Sequence[BoxedNode], nodes)
-
-
-def _page(nodes: Sequence[BoxedNode]) -> str:
+def _page(nodes: Sequence[Node]) -> str:
     """A small graph starts as one picture, and a large one with its regions folded."""
     everything = range(len(nodes))
     folding = _folding(nodes, everything, 0)
@@ -47,7 +41,7 @@ def _page(nodes: Sequence[BoxedNode]) -> str:
     return folding + view.details(View.of((FAINT, "all in one picture")), whole)
 
 
-def _folding(nodes: Sequence[BoxedNode], members: Sequence[int], depth: int) -> str:
+def _folding(nodes: Sequence[Node], members: Sequence[int], depth: int) -> str:
     """A picture of one level, in which each op with regions is one node; and below it a fold for each of those."""
     groups = pictures.groups(nodes, members, depth)
     own = [at for box, run in groups if box is None for at in run]
@@ -66,7 +60,7 @@ def _folding(nodes: Sequence[BoxedNode], members: Sequence[int], depth: int) -> 
     )
 
 
-def _fold(nodes: Sequence[BoxedNode], box: Box, members: Sequence[int], number: str, is_open: bool) -> str:
+def _fold(nodes: Sequence[Node], box: Box, members: Sequence[int], number: str, is_open: bool) -> str:
     first = nodes[members[0]]
     is_op = first.kind == "region" and first.boxes[-1] == box
     title = f"{box.label} ({first.detail})" if is_op and first.detail else box.label
@@ -113,5 +107,5 @@ def lanes(nodes: Sequence[Node]) -> View:
 
 def _line(node: Node, nodes: Sequence[Node]) -> View:
     """Lanes run only downwards."""
-    later = "; ".join(nodes[at].text.strip() for at in cast(BoxedNode, node).later_inputs)
+    later = "; ".join(nodes[at].text.strip() for at in node.later_inputs)
     return view.code(f"{node.text}  // also from below: {later}" if later else node.text)

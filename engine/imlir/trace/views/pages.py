@@ -92,17 +92,20 @@ def _reproducer(trace: Branch) -> str:
         notes.append(trace.error.diagnostic.message.split("\n")[0])
     pipeline = f"builtin.module({','.join(elements)})"
     names = dict.fromkeys(step.name for step in pipelines.parse(pipeline))
-    foreign = [name for name in names if core.passes.extensions.find(Step(name)).kind != "mlir"]
+    offered = core.tool.help.passes if core.tool else ()
+    foreign = [name for name in names if name not in offered and core.passes.extensions.find(Step(name)).kind != "mlir"]
     notes += [f"mlir-opt lacks {', '.join(foreign)}: in imlir, give `:pass` the line above"] if foreign else []
     has_scripts = any(name.startswith("transform.") for name in start.record.ops)
     libraries = dict.fromkeys(step.definition.source for step in steps if step.definition and not has_scripts)
+    if core.tool and not libraries:
+        return _commented(pipeline, notes, start.text, core.tool.name)
     body = core.worker.call("printing", requests.printed_with(start.record.bytecode, list(libraries)))
     return _commented(pipeline, notes, body)
 
 
-def _commented(pipeline: str, notes: Sequence[str], body: str) -> str:
+def _commented(pipeline: str, notes: Sequence[str], body: str, program: str = "mlir-opt") -> str:
     comments = [
-        f"RUN: mlir-opt %s --pass-pipeline={shlex.quote(pipeline)}",
+        f"RUN: {shlex.quote(program)} %s --pass-pipeline={shlex.quote(pipeline)}",
         f"imlir reproducer, format {FORMAT}",
         *notes,
     ]

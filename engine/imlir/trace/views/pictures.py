@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from imlir.shared.errors import counted, printable
 from imlir.shared.ir_types import Native
-from imlir.shared.protocol.graphs import Box, BoxedNode
+from imlir.shared.protocol.graphs import Box, Node
 
 SMALL = 40
 """In a graph of more nodes, constants and much used arguments are named in their users: edges would cross it all."""
@@ -30,7 +30,7 @@ _STDERR = 2
 Path = tuple[Box, ...]
 
 
-def svg(nodes: Sequence[BoxedNode], members: Sequence[int], depth: int = 0, folds: bool = False) -> str:
+def svg(nodes: Sequence[Node], members: Sequence[int], depth: int = 0, folds: bool = False) -> str:
     """`members` are the nodes to draw, which share their first `depth` boxes. With `folds`, an op's box is one node."""
     picture, numbers = _Picture(nodes, members, depth), itertools.count(1)
     for box, run in groups(nodes, members, depth) if folds else [(None, members)]:
@@ -41,20 +41,20 @@ def svg(nodes: Sequence[BoxedNode], members: Sequence[int], depth: int = 0, fold
     return picture.drawn()
 
 
-def groups(nodes: Sequence[BoxedNode], members: Sequence[int], depth: int) -> list[tuple[Box | None, list[int]]]:
+def groups(nodes: Sequence[Node], members: Sequence[int], depth: int) -> list[tuple[Box | None, list[int]]]:
     """Runs of `members`, each with the outermost box past `depth` that folds it away, if one does."""
     runs = itertools.groupby(members, lambda at: next((box for box in nodes[at].boxes[depth:] if box.folds), None))
     return [(box, list(run)) for box, run in runs]
 
 
-def size_of(nodes: Sequence[BoxedNode], members: Iterable[int]) -> str:
+def size_of(nodes: Sequence[Node], members: Iterable[int]) -> str:
     return counted(sum(nodes[at].is_op for at in members), "op")
 
 
 class _Picture:
     """Besides the edges of values, unseen ones keep a box's heading on top, and what has no result in its order."""
 
-    def __init__(self, nodes: Sequence[BoxedNode], members: Sequence[int], depth: int) -> None:
+    def __init__(self, nodes: Sequence[Node], members: Sequence[int], depth: int) -> None:
         import pygraphviz
 
         self._nodes, self._depth = nodes, depth
@@ -92,7 +92,7 @@ class _Picture:
         self._drawn_as.update(dict.fromkeys(run, name))
         self._order(path, name, is_in_sequence=box.label == node.title)
 
-    def _add(self, path: Path, name: str, node: BoxedNode, *labels: str, **style: str) -> None:
+    def _add(self, path: Path, name: str, node: Node, *labels: str, **style: str) -> None:
         # The font that draws it may be wider than the one that Graphviz finds to measure with.
         width = min(max(map(len, labels)), _LONGEST_LABEL) * _INCHES_PER_CHARACTER + 0.2
         style = {"fillcolor": _FILLS[node.kind], "width": f"{width:.2f}", **style}
@@ -149,7 +149,7 @@ class _Picture:
         return text[text.index("<svg") :]
 
 
-def _short(node: BoxedNode) -> str:
+def _short(node: Node) -> str:
     return node.title if node.kind == "argument" else node.detail or node.title
 
 

@@ -10,8 +10,7 @@ from dataclasses import replace
 from imlir.shared import queries
 from imlir.shared.bindings import ir
 from imlir.shared.ir_types import Block, Module, Operation, Region, Value
-from imlir.shared.protocol.graphs import Box, BoxedNode
-from imlir.shared.protocol.modules import Node
+from imlir.shared.protocol.graphs import Box, Node
 from imlir.worker.ir import context, origins, value_names
 from imlir.worker.ir.printing import bytecode_of, load_stage
 
@@ -38,7 +37,7 @@ class _Graph:
         self._lines = dict(zip(ops, lines, strict=True))
         self._rows = {ops[position]: row for row, position in enumerate(order)}
         self._names = value_names.printed(module, lines)
-        self._nodes: list[BoxedNode] = []
+        self._nodes: list[Node] = []
         self._used: list[list[Value | Block]] = []
         self._sources: dict[Value | Block, list[int]] = defaultdict(list)
         """The node that defines a value, or the branches to a block."""
@@ -66,20 +65,20 @@ class _Graph:
             number = _number(op) if op.name.endswith(".constant") else ""
             detail, kind = (f"{names} = {number}", "constant") if number else (names, "op")
             used = [value for each in (op, *inside) for value in each.operands]
-            return self._add(BoxedNode(op.name, detail, line, (), kind, boxes), used, [*op.results, *op.successors])
+            return self._add(Node(op.name, detail, line, (), kind, boxes), used, [*op.results, *op.successors])
         regions = sorted((region for region in op.regions if region.blocks), key=self._first_row)
         start = None
         if symbol is None and op.name != "builtin.module":
             boxes = self._within(boxes, f"{names} = {op.name}" if names else op.name, folds=True)
             arguments = [value for region in regions for value in region.blocks[0].arguments]
-            node = BoxedNode(op.name, self._listed(arguments), indent + rest.removesuffix(" {"), (), "region", boxes)
+            node = Node(op.name, self._listed(arguments), indent + rest.removesuffix(" {"), (), "region", boxes)
             start = self._add(node, op.operands, arguments)
         else:
             boxes = self._within(boxes, f"{op.name} @{symbol}" if symbol else op.name, folds=True)
             for argument in regions[0].blocks[0].arguments:
                 name = self._names[argument]
                 text = f"{indent}  {name} : {argument.type}  // of @{symbol}"
-                self._add(BoxedNode(name, str(argument.type), text, (), "argument", boxes), (), [argument])
+                self._add(Node(name, str(argument.type), text, (), "argument", boxes), (), [argument])
         ends = []
         for region in regions:
             inner = self._within(boxes, _label(op, region, regions.index(region))) if regions[1:] else boxes
@@ -87,9 +86,7 @@ class _Graph:
         if start is None or not op.results:
             return start
         text = f"{indent}{names} = end of {op.name}"
-        return self._add(
-            BoxedNode(f"end of {op.name}", names, text, (*ends,) or (start,), "region", boxes), (), op.results
-        )
+        return self._add(Node(f"end of {op.name}", names, text, (*ends,) or (start,), "region", boxes), (), op.results)
 
     def _add_region(self, region: Region, boxes: tuple[Box, ...], indent: str) -> list[int]:
         """The nodes that leave it."""
@@ -99,13 +96,13 @@ class _Graph:
             if number:
                 label, arguments = f"^bb{number}", self._listed(block.arguments)
                 text = f"{indent}{label}({arguments}):" if arguments else f"{indent}{label}:"
-                self._add(BoxedNode(label, arguments, text, (), "block", inner), [block], block.arguments)
+                self._add(Node(label, arguments, text, (), "block", inner), [block], block.arguments)
             ops = queries.ops_of(block)
             added = [self.add_op(op, inner) for op in ops]
             ends += [end for end in added[-1:] if end is not None and not ops[-1].successors]
         return ends
 
-    def _add(self, node: BoxedNode, used: Iterable[Value | Block], defined: Iterable[Value | Block]) -> int:
+    def _add(self, node: Node, used: Iterable[Value | Block], defined: Iterable[Value | Block]) -> int:
         for each in defined:
             self._sources[each].append(len(self._nodes))
         self._nodes.append(node)

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import BinaryIO
 
 from imlir.shared import bindings, queries
 from imlir.shared.errors import Error
 from imlir.shared.syntax import tool_output
-from imlir.worker.ir import context, printing
+from imlir.worker.ir import context
 
 
 def for_tool(source: str | bytes) -> str:
@@ -18,16 +16,6 @@ def for_tool(source: str | bytes) -> str:
     module = context.load(source)
     text = queries.generic_text(module, enable_debug_info=True).rstrip() + "\n"
     return text + tool_output.resources(bindings.printed(module.operation)) if "dense_resource<" in text else text
-
-
-def with_user_names(printed: str) -> str:
-    """What the tool has printed, with the names restored as they are for a module of the bindings."""
-
-    def write(file: BinaryIO | str, **_: object) -> None:
-        with open(file, "wb") if isinstance(file, str) else contextlib.nullcontext(file) as opened:
-            opened.write(printed.encode())
-
-    return printing.text_of(SimpleNamespace(operation=SimpleNamespace(print=write)))
 
 
 def cut_text(source: bytes, move: str, arguments: tuple[object, ...]) -> str | None:

@@ -32,6 +32,11 @@ def text_of(module: Module, generic: bool = False, elide: bool = False) -> str:
     text = bindings.printed(
         module.operation, with_names=True, print_generic_op_form=generic, large_elements_limit=limit
     )
+    return with_user_names(text)
+
+
+def with_user_names(text: str) -> str:
+    """Undo the marks with which names travel through locations."""
     restorers = {NAME_JOINER: _with_names_apart, f"%{NUMBER_MARK}": _with_own_numbers, DOLLAR: _with_dollars}
     for mark, restore in restorers.items():
         if mark in text:

@@ -37,9 +37,7 @@ def parse_renamed(bytecode: bytes, names: Mapping[str, str]) -> Parsed:
         # What a tool has printed is kept as it spelled it. A log's text, in the custom form, needs the dialects.
         with contextlib.suppress(Error), context.without_dialects():
             return parsing.parse(bytecode, True)
-    if names:
-        module = context.load(bytecode)
-        for old, new in names.items():
-            editing.rename(module, ir.SymbolTable(module.operation)[old], new)
-        bytecode = printing.bytecode_of(module)
-    return parsing.parse(bytecode, True)
+    module = printing.load_stage(bytecode)
+    for old, new in names.items():
+        editing.rename(module, ir.SymbolTable(module.operation)[old], new)
+    return parsing.parse(printing.bytecode_of(module), True)

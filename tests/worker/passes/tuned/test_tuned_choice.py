@@ -113,7 +113,7 @@ def test_a_long_chain_is_fused_on_the_plain_path_too(session):
 @pytest.mark.parametrize(("fault", "said"), [("os.abort()", "the worker aborted"), ("1 / 0", "ZeroDivisionError")])
 def test_a_failure_while_tuning_falls_back_on_the_plain_path_and_says_so(session, shown, size, fault, said):
     session.execute(matmul(size))
-    session._core.passes.version += 1
+    session._core.passes.invalidate()
     worker = session._core.worker
     session.execute(":run @f(np.ones((2, 2), np.float32))" if size == "?" else "")
     worker.call(

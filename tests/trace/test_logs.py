@@ -248,6 +248,12 @@ def test_the_stages_of_a_log_run_and_lower(opened):
     assert "llvm.func @main" in broken.stages[2].lower().stages[-1].text
 
 
+def test_bisecting_a_log_passes_over_a_dump_that_is_cut_off(shown):
+    Path("a.log").write_text(compiled(PIPELINE, AFTER).stderr.rstrip()[:-30])
+    said = shown(":open a.log\n:bisect (np.float32([1, 2, 3, 4]))")
+    assert "differs from the input" in said and "`inline` is cut off" in said and "error" not in said
+
+
 def test_a_pass_run_on_a_dump_is_not_blamed_for_how_the_log_printed_it(opened):
     trace = opened(compiled(NESTED, AFTER).stderr).stages[-1].apply("cse")
     assert trace.stages[-1].diff() == "" and trace.find("affine_map") == []

@@ -10,7 +10,7 @@ import pytest
 import imlir
 from imlir.execution import profiling
 from imlir.session.session import interpreter_of
-from imlir.shared.protocol import requests_profile
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.profiles import MOST_TIMED_VISITS, Reading, Timers
 from imlir.trace import profile
 from imlir.trace.stages import snapshot_of
@@ -175,7 +175,7 @@ def test_timers_change_no_result_and_count_each_entry_into_a_loop(session, seed)
     core, cell = interpreter_of(session).core, np.array(7)
     callee = core.callee("@f")
     core.call(replace(callee, timers=Timers(f"seed {seed}")), [cell], None)
-    readings = core.worker.call("", requests_profile.read_timers(f"seed {seed}"))
-    ops, parts = core.worker.call("", requests_profile.timed_parts(f"seed {seed}", core.runner.program(callee), [()]))
+    readings = core.worker.call("", requests.read_timers(f"seed {seed}"))
+    ops, parts = core.worker.call("", requests.timed_parts(f"seed {seed}", core.runner.program(callee), [()]))
     assert cell == interpret(steps, 7, expected)
     assert {ops[p.head].span.line: visits for p in parts if (visits := readings[p.number].visits)} == expected

@@ -11,7 +11,7 @@ from imlir.trace.views import logs as log_views
 from imlir.views.view import View
 
 
-@command("Your own compiler", ":open FILE", "open a log of IR dumps, or a crash reproducer, as a trace", "<path>")
+@command("Your own compiler", ":open [FILE]", "open a log of IR dumps, or a crash reproducer, as a trace", "<path>")
 def _open(request: Request) -> View:
     console = request.console
     if request.text:

@@ -10,7 +10,7 @@ from imlir.client.tool import Tool
 from imlir.language import op_docs
 from imlir.passes.manager import as_text
 from imlir.shared.errors import Crash, Error
-from imlir.shared.protocol import requests, requests_tool
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.passes import BYTECODE_MAGIC
 from imlir.shared.syntax.constants import SHOWN_ELEMENTS
 from imlir.shared.syntax.tokens import STRING
@@ -56,4 +56,4 @@ def _with_plain_arguments(function: re.Match[str]) -> str:
 
 
 def _with_user_names(worker: Worker, text: str) -> str:
-    return worker.call("printing", requests_tool.with_user_names(text)) if "$" in text else text
+    return worker.call("printing", requests.with_user_names(text)) if "$" in text else text

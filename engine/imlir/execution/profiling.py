@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from imlir.execution import timing
 from imlir.execution.runner import Callee, Runner
 from imlir.shared.errors import Error
-from imlir.shared.protocol import requests_profile
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.profiles import MOST_TIMED_VISITS, Layout, Reading, Timers
 
 _VISIT_SECONDS = 60e-9
@@ -47,7 +47,7 @@ def measure(runner: Runner, callee: Callee, arguments: Sequence[object], start: 
     timed = timing.rehearsal(runner, replace(callee, timers=timers), arguments, None)
 
     def sample() -> tuple[float, dict[int, Reading]]:
-        return timed().kernel_seconds, runner.worker.call("profiling", requests_profile.read_timers(timers.token))
+        return timed().kernel_seconds, runner.worker.call("profiling", requests.read_timers(timers.token))
 
     if untimed := _too_frequent(sample()[1], expected):
         timers = replace(timers, token=uuid.uuid4().hex, untimed=untimed)
@@ -59,7 +59,7 @@ def measure(runner: Runner, callee: Callee, arguments: Sequence[object], start: 
         rounds.append((sample(), plain().kernel_seconds))
     samples, plains = [taken for taken, _ in rounds], [seconds for _, seconds in rounds]
     question = timers.token, runner.program(start or callee), timing.shapes_of(arguments)
-    layout = runner.worker.call("counting operations", requests_profile.timed_parts(*question), runner.passes.services)
+    layout = runner.worker.call("counting operations", requests.timed_parts(*question), runner.passes.services)
     visits = {number: reading.visits for number, reading in samples[-1][1].items()}
     seconds = _typical(samples, entry=layout.parts[0].number)
     return PartTimes(layout, visits, seconds, statistics.median(plains), first.served_by)

@@ -11,7 +11,7 @@ from imlir.client.tool import Tool
 from imlir.language import hints, op_docs, through_tool
 from imlir.language.statements import Result, assigned
 from imlir.shared.errors import Crash, Error, Note, Span, did_you_mean, pointing_at
-from imlir.shared.protocol import modules, requests, requests_tool
+from imlir.shared.protocol import modules, requests
 from imlir.shared.protocol.modules import Parsed, ParsedOp, Symbol, Text
 from imlir.shared.syntax import effects, names
 from imlir.shared.syntax.generic import LARGEST_CONSTANT
@@ -167,7 +167,7 @@ class Committer:
         has_dialect = b"irdl" in source if isinstance(source, bytes) else modules.DIALECT in source.text
         if (tool := self.tool) and not has_dialect:
             text = through_tool.generic_text(tool, self._worker, source, doing)
-            return self._worker.call(doing, requests_tool.definitions_in(text, source, first))
+            return self._worker.call(doing, requests.definitions_in(text, source, first))
         if has_dialect:
             for name, text in self._worker.call(doing, requests.dialects_in(source)).items():
                 self._store.set(self._store.dialects, name, text)

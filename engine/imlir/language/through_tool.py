@@ -9,7 +9,7 @@ from imlir.client.process import Worker
 from imlir.client.tool import Tool
 from imlir.language import op_docs
 from imlir.shared.errors import Crash, Error
-from imlir.shared.protocol import requests_tool
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.modules import Probed, Text
 from imlir.shared.syntax import generic, tool_output
 
@@ -25,7 +25,7 @@ def generic_text(tool: Tool, worker: Worker, source: Text | bytes, doing: str) -
     except Crash:
         raise
     except Error as error:
-        said = worker.call(doing, requests_tool.in_source(error.diagnostic, source))
+        said = worker.call(doing, requests.in_source(error.diagnostic, source))
         # The hints know only the ops of the bindings.
         if (op := _UNKNOWN_OP.search(said.message)) and not op_docs.names_in((op[1] or op[2]).partition(".")[0]):
             fix = f"`{tool.name}` has the dialect, but no such op in it"

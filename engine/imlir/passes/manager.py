@@ -16,7 +16,7 @@ from imlir.passes.tool import ToolRun
 from imlir.shared import backends, bindings, catalog
 from imlir.shared.catalog import Pass
 from imlir.shared.errors import Error, did_you_mean
-from imlir.shared.protocol import requests, requests_tool
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.channel import Message
 from imlir.shared.protocol.passes import BYTECODE_MAGIC, Extensions, Rule, StageRecord, check_level
 from imlir.shared.protocol.programs import Program
@@ -49,7 +49,7 @@ class Recording:
 def as_text(worker: Worker, source: bytes) -> bytes:
     """For a tool, whose MLIR may not read the bindings' bytecode."""
     is_bytecode = source.startswith(BYTECODE_MAGIC)
-    return worker.call("printing", requests_tool.for_tool(source)).encode() if is_bytecode else source
+    return worker.call("printing", requests.for_tool(source)).encode() if is_bytecode else source
 
 
 @dataclass

@@ -54,20 +54,26 @@ def bisect(trace: Branch, arguments: Sequence[object], tolerance: Tolerance) -> 
     subject = trace.stages[0].subject
     subject.core.finish()
     with subject.core.worker.progress.during("bisecting"):
-        search = _Search(subject, [stage.record for stage in trace.stages], tolerance)
+        search = _Search(subject, trace, tolerance)
         return search.first_difference(*search.cases(arguments))
 
 
 class _Search:
-    def __init__(self, subject: Subject, records: Sequence[StageRecord], tolerance: Tolerance) -> None:
+    def __init__(self, subject: Subject, trace: Branch, tolerance: Tolerance) -> None:
         self._subject = subject
-        self._records = records
+        self._records = [trace.stages[0].record]
         self._tolerance = tolerance
         self._agreed: dict[int, Reference] = {}
-        self._verdict = Verdict(*subject.entry(records[0]))
+        self._verdict = Verdict(*subject.entry(self._records[0]))
         if "sparse_tensor" in self._verdict.type:
             message = f"stages of `@{self._verdict.entry}` cannot be run, as it has sparse arguments or results"
             raise Error(message, help="call it from a function that has none")
+        for at, stage in enumerate(trace.stages[1:], 1):
+            try:
+                self._records.append(stage.record)
+            except Error as error:  # A dump in a log may be cut off, or not parse.
+                self._records.append(replace(self._records[-1], changed=False))
+                self._verdict.skipped[at] = error.diagnostic.message
 
     def cases(self, arguments: Sequence[object]) -> tuple[Reference, list[Case]]:
         """What the input does. If only the user's own passes can lower it, a later stage stands in for it."""

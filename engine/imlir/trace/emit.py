@@ -10,7 +10,7 @@ from pathlib import Path
 
 from imlir.shared import backends
 from imlir.shared.errors import Error
-from imlir.shared.protocol import requests, requests_lit
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.passes import StageRecord
 from imlir.trace.subject import Subject
 
@@ -23,7 +23,7 @@ def emit(subject: Subject, record: StageRecord, form: str) -> str:
         raise Error(f"cannot emit `{form}`", help=backends.hint(form, FORMS))
     core = subject.core
     if form == "c":
-        request = requests_lit.emit_c(record.bytecode, core.passes.extensions)
+        request = requests.emit_c(record.bytecode, core.passes.extensions)
         return core.worker.call("writing C", request, core.passes.services)
     functions = list(subject.functions(record))
     if not functions:

@@ -17,7 +17,7 @@ from imlir.shared import arrays
 from imlir.shared.arena import Block
 from imlir.shared.arrays import Array, Buffer
 from imlir.shared.errors import Error, pointing_at
-from imlir.shared.protocol import requests_probe
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.modules import Symbol
 from imlir.shared.protocol.probes import MOST_RANK, PADDING, RECORDS, SMALL, WORD, Field, Figure, Probing, Site
 from imlir.shared.syntax.types import is_integer
@@ -198,7 +198,7 @@ class Call:
         key = repr((callee.digest, names, is_brief, core.passes.version, *core.runner.externals))
         known = _probings.setdefault(core, {})
         if key not in known:
-            request = requests_probe.probed(core.runner.program(callee), names, not is_brief)
+            request = requests.probed(core.runner.program(callee), names, not is_brief)
             with core.quoting(), pointing_at(callee.span):
                 known[key] = core.worker.call(f"compiling {callee.description}", request, core.runner.services(callee))
             if len(known) > _CACHED:

@@ -15,7 +15,7 @@ from imlir.client.deadline import Overdue, deadline, patience
 from imlir.passes import tool
 from imlir.passes.manager import Recording
 from imlir.shared.errors import Crash, Error, Note, counted
-from imlir.shared.protocol import passes, requests, requests_tool
+from imlir.shared.protocol import passes, requests
 from imlir.shared.protocol.passes import StageRecord
 from imlir.shared.syntax.pipelines import Step
 from imlir.shared.syntax.types import function_type, signature
@@ -202,7 +202,7 @@ class _Reducer:
     def _cut(self, move: str, arguments: tuple[object, ...]) -> StageRecord | None:
         if not self._best.is_text:
             return self._worker.call("shrinking", requests.cut(self._best.bytecode, move, arguments))
-        text = self._worker.call("shrinking", requests_tool.cut_text(self._best.bytecode, move, arguments))
+        text = self._worker.call("shrinking", requests.cut_text(self._best.bytecode, move, arguments))
         return tool.record_of(text) if text else None
 
     def _return_early(self) -> None:
@@ -226,7 +226,7 @@ class _Reducer:
     def _repeat(self, move: str) -> None:
         """Make `move` at one of its places, until none is left where it helps."""
         while True:
-            places = requests_tool.places_in_text if self._best.is_text else requests.places
+            places = requests.places_in_text if self._best.is_text else requests.places
             found = self._worker.call("shrinking", places(self._best.bytecode, move))
             if not any(self._attempt(move, *place) for place in found):
                 return

@@ -7,7 +7,7 @@ from dataclasses import replace
 from imlir.client.process import Services
 from imlir.passes import manager, python
 from imlir.shared.errors import QUOTE_WIDTH, Error
-from imlir.shared.protocol import requests_rewrites
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.passes import StageRecord
 from imlir.shared.protocol.rewrites import Log, Part, Plan, Replay, Window
 from imlir.shared.syntax.pipelines import Step
@@ -72,8 +72,8 @@ def _by_worker(stage: Snapshot, replay: Replay, window: Window, start: StageReco
 
     ops, size = max(start.ops.total(), end.ops.total(), 1), max(len(start.bytecode), len(end.bytecode))
     most = min(MOST_STAGES, max(_FEWEST_STAGES, min(_OPS_IN_ALL // ops, _BYTES_IN_ALL // size)))
-    request = requests_rewrites.split(replay, window, start, end, most)
-    services: Services = {requests_rewrites.watched_python_pass: watched_python_pass}
+    request = requests.split(replay, window, start, end, most)
+    services: Services = {requests.watched_python_pass: watched_python_pass}
     return core.worker.call(f"splitting `{stage.name}`", request, services)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from imlir.core.core import Core
 from imlir.execution.runner import Callee
 from imlir.shared.errors import Error, counted
-from imlir.shared.protocol import requests_check
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.findings import Fault
 from imlir.trace import outcomes
 from imlir.trace.snapshots import Snapshot
@@ -65,10 +65,10 @@ def check(core: Core, target: str | Snapshot, arguments: Sequence[object]) -> Fi
     with core.quoting():
         core.evaluator.run_effects()
         callee, origin = _callee(core, target)
-        request = requests_check.sanitized(core.runner.program(callee), origin)
+        request = requests.sanitized(core.runner.program(callee), origin)
         source = core.worker.call(f"instrumenting {callee.description}", request, core.runner.services(callee))
         failure = _failure(core, replace(callee, source=source), arguments)
-        faults, remarks, has_stopped = core.worker.call("checking", requests_check.sanitizer_report())
+        faults, remarks, has_stopped = core.worker.call("checking", requests.sanitizer_report())
         if failure and not faults:
             raise failure
     if has_stopped:

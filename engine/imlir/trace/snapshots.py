@@ -18,7 +18,7 @@ from imlir.passes import tool as tool_passes
 from imlir.passes import transform
 from imlir.passes.manager import Recording
 from imlir.shared.errors import Error, Interrupted
-from imlir.shared.protocol import requests, requests_tool
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.graphs import Node
 from imlir.shared.protocol.modules import Origin, Text
 from imlir.shared.protocol.passes import StageRecord
@@ -44,7 +44,7 @@ def _record_of_text(core: Core, text: str, source: str, before: StageRecord | No
     except Error as error:
         error.diagnostic = replace(error.diagnostic, message=reworded(error.diagnostic.message))
         raise
-    record = tool_passes.record_of(core.worker.call(doing, requests_tool.relocated(generic, Text(text, file=source))))
+    record = tool_passes.record_of(core.worker.call(doing, requests.relocated(generic, Text(text, file=source))))
     if before is None:
         return record
     old, new = printing.by_tool(core.worker, tool, [before.bytecode, record.bytecode], generic=True, elide=False)
@@ -77,7 +77,7 @@ class Snapshot:
         if f"func.func @{SESSION_FUNCTION}(" in text:
             # Top-level ops are not all held in the generic form.
             try:
-                text = core.worker.call("reading the IR", requests_tool.for_tool(text))
+                text = core.worker.call("reading the IR", requests.for_tool(text))
             except Error:
                 text = core.tool.generic(text.encode(), "reading the IR")
         return cls(subject, tool_passes.record_of(text))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from imlir.shared.errors import Diagnostic, Error, did_you_mean
-from imlir.shared.protocol import requests_rewrites
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.modules import Origin, Place
 from imlir.shared.protocol.rewrites import BUFFERIZE, BUFFERIZE_OP
 from imlir.trace import diff, rewrites
@@ -36,7 +36,7 @@ def why(stage: Snapshot, value: str) -> View:
     name = "%" + value.strip().removeprefix("%")
 
     def explained(name: str) -> list[Diagnostic]:
-        request = requests_rewrites.explain(rewrites.replay_of(bufferized), name)
+        request = requests.explain(rewrites.replay_of(bufferized), name)
         return stage.core.worker.call("analysing the bufferization", request)
 
     answers = explained(name)

@@ -18,7 +18,7 @@ from imlir.execution.evaluation import Evaluator
 from imlir.shared import abi, arrays
 from imlir.shared.arrays import Array, Pointer
 from imlir.shared.errors import Error
-from imlir.shared.protocol import requests_check
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.modules import Symbol
 from imlir.shared.syntax.names import SESSION_FUNCTION
 from imlir.shared.syntax.tokens import symbol_reference
@@ -68,7 +68,7 @@ def _warnings(state: State, symbols: Sequence[Symbol], slots: Sequence[Slot]) ->
         return []
     asked = [symbol.name for symbol in symbols if symbol.text in texts]
     module = linking.module([*texts, linking.declarations(store.symbols, references, asked)], store.module)
-    found = state.worker.call("looking for unset tensors", requests_check.unset_accumulators(module))
+    found = state.worker.call("looking for unset tensors", requests.unset_accumulators(module))
     warnings = (diagnostic(said.map_spans(state.sources.quoted)) for said in found)
     return [View.of((_WARNING, "warning: "), warning.pieces[1:]) for warning in warnings]
 

@@ -19,7 +19,7 @@ from imlir.session.interpreter import Interpreter
 from imlir.session.journal import FORMAT, HEADER
 from imlir.session.journal.recording import Entry, fingerprints_of, registries
 from imlir.shared.errors import Error, Span
-from imlir.shared.protocol import requests, requests_tool
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.modules import DIALECT, Parsed, Text
 from imlir.shared.syntax import generic
 from imlir.shared.syntax.names import SESSION_FUNCTION
@@ -229,7 +229,7 @@ def _parsed(core: Core, past: Past) -> Iterator[Parsed]:
     except Error:
         # The symbols are in the spelling of a tool's MLIR. Top-level ops need only those that they name.
         text = linking.module(symbols, attributes)
-        yield core.worker.call(_READING, requests_tool.definitions_in(text, Text(text, file="journal"), None))
+        yield core.worker.call(_READING, requests.definitions_in(text, Text(text, file="journal"), None))
         declarations = linking.declarations(core.store.symbols, generic.references(function))
         yield replace(_parse(core, [function, declarations], attributes), symbols=[])
 

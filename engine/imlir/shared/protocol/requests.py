@@ -11,9 +11,14 @@ from imlir.shared.protocol.channel import answered_by
 
 if TYPE_CHECKING:
     from imlir.shared.arrays import Array
+    from imlir.shared.errors import Diagnostic
+    from imlir.shared.protocol.findings import Report
     from imlir.shared.protocol.graphs import Node
     from imlir.shared.protocol.modules import Header, InferredTypes, Origin, Parsed, Probed, Text
+    from imlir.shared.protocol.opt import OptFlags, OptOutcome
     from imlir.shared.protocol.passes import Extensions, StageRecord
+    from imlir.shared.protocol.probes import Probing
+    from imlir.shared.protocol.profiles import Layout, Reading
     from imlir.shared.protocol.programs import (
         Datum,
         Device,
@@ -23,6 +28,7 @@ if TYPE_CHECKING:
         Program,
         Shapes,
     )
+    from imlir.shared.protocol.rewrites import Log, Part, Plan, Replay, Window
     from imlir.shared.syntax.pipelines import Step
     from imlir_runner.formats import Bundle
 
@@ -72,6 +78,10 @@ def print_module(source: str | bytes, generic: bool = False, elide: bool = False
 def to_bytecode(source: str | bytes) -> bytes: ...
 
 
+@answered_by("worker.ir.printing")
+def with_user_names(text: str) -> str: ...
+
+
 @answered_by("worker.ir.origins")
 def trace_lines(bytecode: bytes) -> list[Origin]: ...
 
@@ -90,6 +100,33 @@ def parse_renamed(bytecode: bytes, names: Mapping[str, str]) -> Parsed: ...
 
 @answered_by("worker.ir.jax")
 def plain_stablehlo(generic: str, taken: Collection[str]) -> str: ...
+
+
+# IR that the user's own tool has read or printed
+
+
+@answered_by("worker.ir.parsing")
+def definitions_in(generic_text: str, source: Text | bytes, first: int | None) -> Parsed: ...
+
+
+@answered_by("worker.ir.parsing")
+def relocated(generic_text: str, source: Text) -> str: ...
+
+
+@answered_by("worker.ir.parsing")
+def in_source(diagnostic: Diagnostic, source: Text | bytes) -> Diagnostic: ...
+
+
+@answered_by("worker.ir.foreign")
+def for_tool(source: str | bytes) -> str: ...
+
+
+@answered_by("worker.ir.foreign")
+def cut_text(source: bytes, move: str, arguments: tuple[object, ...]) -> str | None: ...
+
+
+@answered_by("worker.ir.foreign")
+def places_in_text(source: bytes, move: str) -> list[tuple[int, int]]: ...
 
 
 # Passes and stages
@@ -147,6 +184,21 @@ def places(bytecode: bytes, move: str) -> list[tuple[int, int]]: ...
 def body_length(bytecode: bytes, entry: str) -> int: ...
 
 
+@answered_by("worker.passes.splitting")
+def split(replay: Replay, window: Window, start: StageRecord, end: StageRecord, most: int) -> list[Part]: ...
+
+
+@answered_by("worker.passes.in_place")
+def explain(replay: Replay, name: str) -> list[Diagnostic]: ...
+
+
+@answered_by("worker.passes.opt")
+def run_opt(source: str | bytes, flags: OptFlags, extensions: Extensions) -> OptOutcome: ...
+
+
+# Instrumenting a program
+
+
 @answered_by("worker.passes.instrument.guards")
 def guarded(program: Program, limits_work: bool) -> Guarded: ...
 
@@ -157,6 +209,30 @@ def perturbed(program: Program, sign: int, rounds: bool) -> bytes | None: ...
 
 @answered_by("worker.passes.flops")
 def count_flops(program: Program, shapes: Sequence[tuple[int, ...]]) -> int | None: ...
+
+
+@answered_by("worker.passes.instrument.probes")
+def probed(program: Program, names: Sequence[str] | None, logs_all: bool) -> Probing: ...
+
+
+@answered_by("worker.passes.instrument.sanitizer.run")
+def sanitized(program: Program, origin: bytes | None) -> bytes: ...
+
+
+@answered_by("worker.passes.instrument.sanitizer.run")
+def sanitizer_report() -> Report: ...
+
+
+@answered_by("worker.passes.instrument.accumulators")
+def unset_accumulators(text: str) -> list[Diagnostic]: ...
+
+
+@answered_by("worker.passes.instrument.timers")
+def read_timers(token: str) -> dict[int, Reading]: ...
+
+
+@answered_by("worker.passes.instrument.timers")
+def timed_parts(token: str, counted: Program, shapes: Sequence[tuple[int, ...]]) -> Layout: ...
 
 
 # Compiling and running
@@ -186,6 +262,10 @@ def lower_as_run(start: StageRecord, program: Program, backend: str) -> None: ..
 def emit(program: Program, form: str, keeps_all: bool) -> str | bytes: ...
 
 
+@answered_by("worker.backends.c.source")
+def emit_c(bytecode: bytes, extensions: Extensions) -> str: ...
+
+
 @answered_by("worker.backends.dispatch")
 def compile_bundle(program: Program, backend: str, shapes: Shapes | None) -> Bundle: ...
 
@@ -211,6 +291,10 @@ def tried(digest: bytes | None, ops: Counter[str]) -> None: ...
 
 @answered_by("session")
 def python_pass(step: Step, bytecode: bytes) -> bytes: ...
+
+
+@answered_by("session")
+def watched_python_pass(step: Step, bytecode: bytes, plan: Plan) -> Log: ...
 
 
 @answered_by("session")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from imlir.client.deadline import deadline
 from imlir.core.core import Core
 from imlir.shared.errors import Crash, Error
-from imlir.shared.protocol import requests_lit
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.opt import OptFlags, Said
 from imlir.shared.syntax import pipelines
 from imlir.trace.lit.outcome import Exit
@@ -36,7 +36,7 @@ def run(core: Core, command: Command, source: bytes, name: str) -> Exit:
     seconds = None if core.settings.timeout == "off" else float(core.settings.timeout)
     outputs, messages, has_failed = [], [], False
     for split in _splits(source, command.marker):
-        request = requests_lit.run_opt(split, flags, core.passes.extensions)
+        request = requests.run_opt(split, flags, core.passes.extensions)
         try:
             with deadline(core.worker, seconds):
                 output, said, printed = core.worker.call("running the test", request, core.passes.services)

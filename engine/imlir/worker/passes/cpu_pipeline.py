@@ -42,7 +42,7 @@ def lower(
         if checks:
             run.edit(f"check-{what}", why, lambda module: add(checks, module))
 
-    frees = may_free and _allocates_in_loops(run)
+    frees = may_free and allocates_in_loops(run)
     if tunes:
         _expose(run)
     if tunes or (run.survey.ops["linalg.generic"] > _LONGEST_UNFUSED and can_tune(run)):
@@ -66,7 +66,7 @@ def lower(
     planner.lower(run, level)
 
 
-def _allocates_in_loops(run: PipelineRun) -> bool:
+def allocates_in_loops(run: PipelineRun) -> bool:
     """It has loops and tensors, and no buffers of its own."""
     has = run.survey.matching
     if not has(["scf.for*", "scf.while", "affine.for"]) or not has(["*"], "tensor"):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from imlir.shared import actions, queries
 from imlir.shared.bindings import ir, rewrite
 from imlir.shared.errors import Error, Note, counted
-from imlir.shared.protocol import requests_rewrites
+from imlir.shared.protocol import requests
 from imlir.shared.protocol.passes import StageRecord
 from imlir.shared.protocol.rewrites import Event, Log, Moment, Part, Plan, Replay, Window
 from imlir.shared.recorder import Recorder
@@ -54,7 +54,7 @@ def _rewrites(replay: Replay, ops: range | None, plan: Plan) -> Log:
     """With `ops`, only those that this one op of a script makes."""
     step, definition = replay.step, replay.extensions.find(replay.step)
     if definition.kind == "python":
-        return serve.ask(requests_rewrites.watched_python_pass(step, replay.given, plan))
+        return serve.ask(requests.watched_python_pass(step, replay.given, plan))
     module = context.load(replay.given)
     recorder = Recorder(module, plan)
     done: list[Event] = []

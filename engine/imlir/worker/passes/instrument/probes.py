@@ -25,7 +25,7 @@ from imlir.worker.ir import context, editing
 from imlir.worker.ir.builder import Builder, segments
 from imlir.worker.ir.printing import bytecode_of, load_stage
 from imlir.worker.ir.survey import name_test
-from imlir.worker.passes import planner
+from imlir.worker.passes import cpu_pipeline, planner
 from imlir.worker.passes.instrument import moments, recorders, sites
 from imlir.worker.passes.pipeline import PipelineRun
 
@@ -159,10 +159,8 @@ def _in_last_iteration(at: Builder, op: Operation) -> Value:
 def _give_buffers(run: PipelineRun, may_free: bool) -> None:
     """A call frees buffers in loops only where it has given them itself, so that is done here too."""
     planner.lower(run, "linalg")
-    has = run.survey.matching
     has_offloads = any(programs.XLA_ATTRIBUTE in op.attributes for op in queries.ops_in(run.module))
-    has_buffers = has(["*"], "memref") or has(["*"], "sparse") or has(["async.*"])
-    frees = may_free and has(["scf.*", "affine.for"]) and has(["*"], "tensor") and not (has_offloads or has_buffers)
+    frees = may_free and cpu_pipeline.allocates_in_loops(run) and not has_offloads
     _break_chains(run.module)
     run.edited()
     planner.lower(run, "memref")

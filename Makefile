@@ -16,7 +16,7 @@ lab: $(VENV)/.develops ## Open the course in JupyterLab
 	@$(BIN)/imlir lab
 
 test: $(VENV)/.develops ## Run the tests
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: $(VENV)/.develops ## Check style, formatting and types
 	$(BIN)/ruff check .

@@ -8,6 +8,8 @@ from imlir.session.session import interpreter_of
 
 # Workers then scribble on what they free, so that a dangling handle of MLIR's crashes, and does not pass by luck.
 os.environ["MALLOC_PERTURB_"] = "165"
+# OpenBLAS's idle threads spin, in each process that the tests start.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 # A shell starts a background job with Ctrl-C ignored, and the terminals that tests open would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

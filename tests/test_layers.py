@@ -40,11 +40,11 @@ def tree(module):
     return ast.parse(SOURCES[module].read_text())
 
 
+@functools.cache
 def imports(module):
     """As dotted names, those inside functions and those for the type checker too."""
-    for node in ast.walk(tree(module)):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            yield from (".".join(filter(None, [getattr(node, "module", ""), alias.name])) for alias in node.names)
+    nodes = [node for node in ast.walk(tree(module)) if isinstance(node, ast.Import | ast.ImportFrom)]
+    return [".".join(filter(None, [getattr(node, "module", ""), alias.name])) for node in nodes for alias in node.names]
 
 
 def package(name):

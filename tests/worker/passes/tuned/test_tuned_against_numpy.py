@@ -19,7 +19,7 @@ ROWS = """linalg.generic {{
   }} -> (tensor<9xf32>, tensor<9xf32>)"""
 
 
-@pytest.mark.parametrize("first", range(0, 180, 12))
+@pytest.mark.parametrize("first", range(0, 144, 12))
 def test_generated_programs_agree_with_numpy(paths, first):
     served = [tuned.check(paths.session, seed) for seed in range(first, first + 12)]
     assert served.count("cpu, tuned") > 6

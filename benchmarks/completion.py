@@ -41,11 +41,12 @@ CASES = {
 def main() -> None:
     shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
     in_ipython = shell.Completer.completions
-    with contextlib.closing(Host(shell, imlir.Session())) as host, provisionalcompleter():
+    session = imlir.Session()
+    with contextlib.closing(Host(shell, session)) as host, provisionalcompleter():
         host.read_mixed_cells()
         host.assist()
         host.assistant.warm_up()
-        host.session.execute("\n".join(f"%v{n} = arith.constant {n} : i32" for n in range(1000)))
+        session.execute("\n".join(f"%v{n} = arith.constant {n} : i32" for n in range(1000)))
         ours = {work: _times(shell.Completer.completions, above, typed) for work, (above, typed) in CASES.items()}
         shell.Completer.use_jedi = True
         peer = _times(in_ipython, "", PYTHON)

@@ -123,3 +123,14 @@ def test_nothing_but_the_listed_requests_is_sent():
     calls = [(module, node) for module in SOURCES for node in ast.walk(tree(module)) if isinstance(node, ast.Call)]
     makers = {module for module, call in calls if ast.unparse(call.func) in ("Message", "answered_by")}
     assert makers == {requests.__name__, Request.__module__}
+
+
+def test_no_module_imports_ml_dtypes_before_it_is_needed():
+    """That would add over a second to each worker's first call."""
+    at_top = [
+        module
+        for module in SOURCES
+        for node in tree(module).body
+        if isinstance(node, ast.Import | ast.ImportFrom) and "ml_dtypes" in ast.unparse(node)
+    ]
+    assert at_top == []

@@ -11,7 +11,7 @@ from imlir.intrinsics.conversions import BOOL, COMPLEX, FLOAT, INTEGER, is_unsig
 from imlir.shared.errors import Error
 from imlir.shared.syntax.constants import spell_number
 from imlir.shared.syntax.types import bit_width
-from imlir.shared.typespec import dtype_of
+from imlir.shared.typespec import dtype_of, float_info
 
 # For signed integers, unsigned ones, floats and complex numbers. Integers that have no op become floats.
 _OPS: dict[str, tuple[str | None, str | None, str | None, str | None]] = {
@@ -74,10 +74,8 @@ def identity(reduction: str, element: str) -> float:
     if kind(element) <= INTEGER:
         values = _values_of(element)
         return values[0] if reduction == "max" else values[-1]
-    import ml_dtypes
-
     dtype = dtype_of(element)
-    largest = math.inf if dtype is None or math.isinf(dtype.type(math.inf)) else float(ml_dtypes.finfo(dtype).max)
+    largest = math.inf if dtype is None or math.isinf(dtype.type(math.inf)) else float(float_info(dtype).max)
     return -largest if reduction == "max" else largest
 
 

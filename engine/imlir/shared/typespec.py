@@ -53,6 +53,21 @@ def dtype_of(element: str) -> DType | None:
     return np.dtype(getattr(ml_dtypes, name))
 
 
+def float_info(dtype: np.dtype[Any]) -> np.finfo[Any]:
+    """Importing `ml_dtypes` takes over a second, so only its own types pay for that."""
+    if dtype.type.__module__ == "numpy":
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)
+
+
+def range_of(element: str) -> np.finfo[Any]:
+    if (dtype := dtype_of(element)) is None:
+        raise Error(f"cannot tell whether an `{element}` is normal, as NumPy has no dtype for it")
+    return float_info(dtype)
+
+
 def element_type_of(dtype: DType) -> str:
     if dtype.name not in _ELEMENT_TYPES:
         raise Error(f"MLIR has no element type for an array of `{dtype}`")
@@ -106,7 +121,5 @@ def nearest(number: int, dtype: DType | None) -> int:
     """`number` rounded to the precision of a float type. By way of an `f64` it would be rounded twice."""
     if dtype is None or number.bit_length() <= 24:
         return number
-    import ml_dtypes
-
-    spare = max(number.bit_length() - int(ml_dtypes.finfo(dtype).nmant) - 1, 0)
+    spare = max(number.bit_length() - int(float_info(dtype).nmant) - 1, 0)
     return round(Fraction(number, 1 << spare)) << spare

@@ -13,7 +13,7 @@ from imlir.shared import arrays
 from imlir.shared.arrays import Array
 from imlir.shared.errors import Error
 from imlir.shared.syntax.types import bit_width, element_of, is_integer, shaped
-from imlir.shared.typespec import dtype_of
+from imlir.shared.typespec import dtype_of, float_info
 
 _DYNAMIC_SIZES = (5, 8, 1, 13)
 _MIXTURES = {8: 57, 256: 13, math.inf: 5}
@@ -78,9 +78,7 @@ def _ends(element: str, dtype: np.dtype[np.generic]) -> Array:
         low, high = (-(1 << bits - 1), (1 << bits - 1) - 1) if is_signed else (0, (1 << bits) - 1)
         numbers = np.array([high, low, -is_signed, low + 1, high - 1, 0], "i8" if is_signed else "u8")
         return arrays.normalized(numbers.astype(dtype), element)
-    import ml_dtypes
-
-    limits = ml_dtypes.finfo(dtype)
+    limits = float_info(dtype)
     # A right pass may compute narrow floats in a wider type, where they neither overflow nor underflow.
     finite = [float(limits.max), float(limits.min), float(limits.tiny)] if limits.bits >= 32 else []
     with np.errstate(all="ignore"):

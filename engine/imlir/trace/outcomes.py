@@ -20,7 +20,7 @@ from imlir.shared import arrays
 from imlir.shared.arrays import Array
 from imlir.shared.errors import Error
 from imlir.shared.syntax.types import shaped, signature
-from imlir.shared.typespec import dtype_of
+from imlir.shared.typespec import dtype_of, float_info
 
 _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|\bnan\b|\binf\b))")
 _PLACEMENT = re.compile(r"0x[0-9a-f]{8,}|(?<= offset = )-?\d+(?= sizes = )|(?<= strides = )\[[-\d, ]*\](?= data =)")
@@ -126,13 +126,11 @@ def _excess(expected: Array, got: Array, tolerance: Tolerance, others: Sequence[
     if expected.dtype.kind in "biuO" or "int" in expected.dtype.name:
         is_right = np.any([expected == got, *(expected != other for other in others)], axis=0)
         return np.where(is_right, 0, np.maximum(np.abs(expected.astype(float) - got.astype(float)), 1))
-    import ml_dtypes
-
     old, new, *nearby = (a.astype(complex if expected.dtype.kind == "c" else float) for a in (expected, got, *others))
     spread = np.max([np.zeros(old.shape), *(_distance(old, other) for other in nearby)], axis=0)
     is_typical = np.isfinite(old) & (old != 0) & np.isfinite(spread)
     # A third of the digits may go to fused or approximate arithmetic.
-    rtol = float(ml_dtypes.finfo(expected.dtype).eps) ** (2 / 3) if tolerance.rtol is None else tolerance.rtol
+    rtol = float(float_info(expected.dtype).eps) ** (2 / 3) if tolerance.rtol is None else tolerance.rtol
     # An element near 0 after cancellation carries the error of the typical ones.
     atol = _median((rtol * np.abs(old) + spread)[is_typical]) if tolerance.atol is None else tolerance.atol
     allowed = atol + rtol * np.where(np.isfinite(old), np.abs(old), 0) + spread

@@ -472,3 +472,9 @@ def test_every_op_is_in_a_table():
     sources = "".join((bindings.dialect_folder() / f"_{name}_ops_gen.py").read_text() for name in ("arith", "math"))
     ops = set(re.findall(r'OPERATION_NAME = "\w+\.(\w+)"', sources))
     assert ops - named == {"bitcast", "select"}
+
+
+def test_a_wide_float_is_not_classified_by_the_range_of_f64(session):
+    session.execute("func.func @f(%x: f64) {\n%w = arith.extf %x :: f80\n%n = math.isnormal %w\nreturn %n\n}")
+    with pytest.raises(imlir.Error, match="whether an `f80` is normal"):
+        session["@f"](1e-310)

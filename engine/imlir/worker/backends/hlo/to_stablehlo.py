@@ -11,13 +11,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
-
 from imlir.shared import queries
 from imlir.shared.bindings import ir, linalg
 from imlir.shared.errors import Error
 from imlir.shared.ir_types import Attribute, Module, Operation, Type, Value
-from imlir.shared.typespec import dtype_of
+from imlir.shared.typespec import range_of
 from imlir.worker.backends.hlo import numerics
 from imlir.worker.backends.hlo.builder import HloBuilder, has_floats, hlo_element, shape_of, tensor_of
 from imlir.worker.ir import editing
@@ -159,7 +157,7 @@ def _with_sign(at: HloBuilder, size: Value, sign: Value) -> Value:
 
 def _size_limits(at: HloBuilder, x: Value) -> tuple[Value, Value]:
     """Whether it is at least the smallest normal number, and whether it is finite."""
-    smallest = float(ml_dtypes.finfo(dtype_of(hlo_element(x.type))).smallest_normal)
+    smallest = float(range_of(hlo_element(x.type)).smallest_normal)
     return at.compare("ge", at.hlo("abs", x), smallest), at.hlo("is_finite", x, element="i1")
 
 

@@ -14,7 +14,7 @@ from imlir.shared.errors import Error
 from imlir.shared.ir_types import Module, Operation
 from imlir.shared.protocol.programs import Program
 from imlir.shared.syntax.pipelines import Step
-from imlir.shared.typespec import dtype_of
+from imlir.shared.typespec import dtype_of, float_info
 from imlir.worker.ir import context, editing
 from imlir.worker.ir.builder import Builder
 from imlir.worker.ir.printing import bytecode_of
@@ -100,8 +100,6 @@ def _accumulates(op: Operation) -> bool:
 
 def _nudge(op: Operation, sign: int) -> bool:
     """Add the bound on the op's rounding error: the epsilon, times the sum of the magnitudes of its terms."""
-    import ml_dtypes
-
     type_, dtype = op.result.type, dtype_of(str(queries.element_type(op.result.type)))
     if dtype is None:
         return False
@@ -109,7 +107,7 @@ def _nudge(op: Operation, sign: int) -> bool:
     terms = [before.value("math.absf", [value], value.type) for value in op.operands]
     is_subtraction = op.name in ("arith.subf", "llvm.fsub")
     total = (before.op("arith.addf", terms, [type_]) if is_subtraction else before.like(op, terms, [type_])).result
-    epsilon = before.constant(f"{sign * float(ml_dtypes.finfo(dtype).eps):.17e}", type_)
+    epsilon = before.constant(f"{sign * float(float_info(dtype).eps):.17e}", type_)
     error = before.value("arith.mulf", [total, epsilon], type_)
     editing.replace(op, [before.value("arith.addf", [before.like(op, op.operands, [type_]).result, error], type_)])
     return True

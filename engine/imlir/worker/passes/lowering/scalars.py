@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ml_dtypes
-
 from imlir.shared import queries
 from imlir.shared.bindings import ir
 from imlir.shared.ir_types import Module, Type, Value
-from imlir.shared.typespec import dtype_of
+from imlir.shared.typespec import dtype_of, range_of
 from imlir.worker.ir.builder import Builder
 from imlir.worker.ir.editing import replace, replace_with_text
 
@@ -33,7 +31,7 @@ _CLASSES = {
 
 
 def _classified(name: str, type_: Type) -> str:
-    limits = ml_dtypes.finfo(dtype_of(str(queries.element_type(type_))))
+    limits = range_of(str(queries.element_type(type_)))
     numbers = {"zero": 0, "smallest": limits.smallest_normal, "largest": limits.max}
     literal = "dense<{:.17e}>" if isinstance(type_, ir.ShapedType) else "{:.17e}"
     constants = (f"%{key} = arith.constant {literal.format(float(n))} : {type_}\n" for key, n in numbers.items())

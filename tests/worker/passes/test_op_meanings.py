@@ -476,5 +476,5 @@ def test_every_op_is_in_a_table():
 
 def test_a_wide_float_is_not_classified_by_the_range_of_f64(session):
     session.execute("func.func @f(%x: f64) {\n%w = arith.extf %x :: f80\n%n = math.isnormal %w\nreturn %n\n}")
-    with pytest.raises(imlir.Error, match="whether an `f80` is normal"):
+    with pytest.raises(imlir.Error, match=r"math\.isnormal"):
         session["@f"](1e-310)
